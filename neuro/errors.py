@@ -1,0 +1,46 @@
+"""The errors that a user's input can cause, and the helpers that word them."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from numbers import Integral
+
+
+class NeuroError(Exception):
+    """The root of every error that names a mistake in the input."""
+
+
+class InputError(NeuroError, ValueError):
+    """A file, argument or batch is not what it must be."""
+
+
+class ConversionError(NeuroError, ValueError):
+    """A model has no spiking form."""
+
+
+class MappingError(NeuroError, ValueError):
+    """A network asks for something that a chip does not have."""
+
+
+def suggestion(name: object, known: Collection[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, or else the choices."""
+    by_lower_case = {option.lower(): option for option in known}
+    if nearest := get_close_matches(str(name).lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    choices = list(known)
+    return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else '.'}"
+
+
+def require_choice(field: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{field}: {value!r} is unknown. {suggestion(value, choices)}")
+
+
+def require_count(field: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{field} must be a whole number of at least 1, not {value!r}.")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

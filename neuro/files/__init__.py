@@ -1,0 +1,1 @@
+"""Reading the files that people write, and writing ours without losing any."""

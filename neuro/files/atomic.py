@@ -1,0 +1,56 @@
+"""Writes that either happen whole or leave what was there."""
+
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from neuro.errors import InputError
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` once all of them are written.
+
+    Files of the same name are replaced, and all others are left alone.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as name:
+            scratch = Path(name)
+            yield scratch
+            files = [file for file in sorted(scratch.rglob("*")) if file.is_file()]
+            moves = {file: folder / file.relative_to(scratch) for file in files}
+            for target in moves.values():
+                target.parent.mkdir(exist_ok=True)
+                if target.is_dir():
+                    raise InputError(f"Cannot write {target}: it is a folder. Give another name.")
+            with _uninterrupted():
+                for file, target in moves.items():
+                    file.replace(target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. Choose another place."
+        ) from error
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and a polite kill until the block ends."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for pending in received:
+            signal.raise_signal(pending)

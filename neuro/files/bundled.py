@@ -1,0 +1,34 @@
+"""The descriptions that ship with the package, found by name from anywhere."""
+
+from pathlib import Path
+from typing import Literal
+
+from neuro.errors import InputError, suggestion
+
+Shelf = Literal["experiments", "hardware", "models"]
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel holds the folders inside the package; in a checkout they lie beside it.
+ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+
+def names(shelf: Shelf) -> list[str]:
+    return sorted(path.stem for path in (ROOT / shelf).glob("*.yaml"))
+
+
+def find(shelf: Shelf, name: str | Path, base: Path = Path()) -> Path:
+    """The file for a bundled name, or else for a path relative to `base`.
+
+    A bundled name always means the bundled file, whatever the working folder holds.
+    """
+    if isinstance(name, str) and name in names(shelf):
+        return ROOT / shelf / f"{name}.yaml"
+    path = base / Path(name).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix.lower() in (".yaml", ".yml"):
+        nearby = [str(Path(name).with_name(file.name)) for file in sorted(path.parent.glob("*.y*ml"))]
+        raise InputError(f"there is no file {path}. {suggestion(name, nearby + names(shelf))}")
+    raise InputError(
+        f"{str(name)!r} is neither a bundled name nor a YAML file. {suggestion(name, names(shelf))}"
+    )

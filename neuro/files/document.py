@@ -1,0 +1,208 @@
+"""YAML files checked against a schema, with errors that give the file, the line and a remedy."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, events, nodes
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from neuro.errors import InputError, NeuroError, first_line, suggestion
+from neuro.files.text import open_text
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 10_000  # with every alias written out
+
+Key = tuple[str | int, ...]
+
+
+class Schema(BaseModel):
+    """A section of a file. Unknown keys are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _not_a_boolean(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, not {str(value).lower()}.")
+    return value
+
+
+def _known_format(value: object) -> object:
+    if value not in (1, "1"):
+        raise ValueError(f"this release reads format 1, not {value!r}. Upgrade neuro-sim.")
+    return value
+
+
+Number = Annotated[float, BeforeValidator(_not_a_boolean)]
+Integer = Annotated[int, BeforeValidator(_not_a_boolean)]
+Count = Annotated[Integer, Field(ge=1)]
+Format = Annotated[Integer, BeforeValidator(_known_format)]
+
+SchemaT = TypeVar("SchemaT", bound=Schema)
+
+
+@dataclass
+class Document:
+    """The content of a YAML file, and where each key came from."""
+
+    path: Path
+    content: dict[str, Any]
+    lines: dict[Key, int]
+    overrides: dict[Key, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 1024} KiB. Shorten it.")
+        with open_text(path) as file:
+            content, lines = parse(file.read(), str(path))
+        if not isinstance(content, dict):
+            found = "is empty" if content is None else "has no keys"
+            raise InputError(f"{path}, line 1: the file {found}. Write it as lines of `key: value`.")
+        return cls(path, content, lines)
+
+    def override(self, key: str, value: object) -> None:
+        """Replace the value at a dotted key."""
+        *parents, last = steps = tuple(key.split("."))
+        section = self.content
+        for depth, step in enumerate(parents, start=1):
+            inner = section.get(step)
+            if inner is None:
+                self.overrides[steps[:depth]] = key
+            elif not isinstance(inner, dict):
+                raise InputError(f"--set {key}: {step} has no keys under it. Set {step} as a whole.")
+            # A copy, because an alias may share this mapping with another section.
+            section[step] = dict(inner or {})
+            section = section[step]
+        section[last] = value
+        self.overrides[steps] = key
+
+    def base(self, key: Key) -> Path:
+        """The folder that a path under this key is relative to."""
+        return Path() if self._override_of(key) else self.path.parent
+
+    def where(self, key: Key) -> str:
+        if override := self._override_of(key):
+            return f"--set {override}"
+        while key and key not in self.lines:
+            key = key[:-1]
+        return f"{self.path}, line {self.lines.get(key, 1)}"
+
+    @contextmanager
+    def blame(self, *key: str | int) -> Iterator[None]:
+        """Put the place of a key in front of any error raised in the block."""
+        try:
+            yield
+        except NeuroError as error:
+            raise type(error)(f"{self.where(key)}: {error}") from error
+
+    def validate(self, schema: type[SchemaT]) -> SchemaT:
+        try:
+            return schema.model_validate(self.content)
+        except ValidationError as error:
+            # A misspelt key is also a missing one, and the spelling is the cause.
+            problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+            raise InputError(f"{self.where(problem['loc'])}: {_explain(problem, schema)}") from None
+
+    def _override_of(self, key: Key) -> str | None:
+        prefixes = (key[:depth] for depth in range(len(key), 0, -1))
+        return next((self.overrides[prefix] for prefix in prefixes if prefix in self.overrides), None)
+
+
+def parse(text: str, origin: str) -> tuple[Any, dict[Key, int]]:
+    """Plain data from YAML 1.2, and the line of each key. Tags never build objects."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            _check_limits(text, origin)
+            return _reader().load(text), dict(_lines(_reader().compose(text), ()))
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        opened = error.context_mark
+        since = f" ({error.context}, from line {opened.line + 1})" if opened else ""
+        raise InputError(
+            f"{origin}, line {mark.line + 1}: broken YAML: {error.problem}{since}. "
+            "Indent with spaces, close every bracket and quote, and give each key once."
+        ) from None
+    except InputError:
+        raise
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:
+        raise InputError(f"{origin}: broken YAML: {first_line(error)}. Put that value in quotes.") from None
+
+
+def _reader() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+def _check_limits(text: str, origin: str) -> None:
+    """Measure the document from its events, before anything is built from it."""
+    values = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in _reader().parse(text):
+        if isinstance(event, events.AliasEvent):
+            inside_itself = any(anchor == event.anchor for anchor, _ in open_collections)
+            values += MAX_VALUES if inside_itself else anchored.get(event.anchor, 1)
+        elif isinstance(event, events.ScalarEvent):
+            values += 1
+        elif isinstance(event, events.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            anchored[anchor] = values - before
+        if len(open_collections) > MAX_DEPTH or values > MAX_VALUES:
+            raise InputError(
+                f"{origin}, line {event.start_mark.line + 1}: past the limit of {MAX_DEPTH} levels of "
+                f"nesting or {MAX_VALUES:,} values, aliases included. Simplify the file."
+            )
+
+
+def _lines(node: nodes.Node | None, key: Key) -> Iterator[tuple[Key, int]]:
+    if isinstance(node, nodes.MappingNode):
+        children = [(str(name.value), name, child) for name, child in node.value]
+    elif isinstance(node, nodes.SequenceNode):
+        children = [(index, child, child) for index, child in enumerate(node.value)]  # type: ignore[misc]
+    else:
+        return
+    for step, start, child in children:
+        yield (*key, step), start.start_mark.line + 1
+        if len(key) < MAX_DEPTH:
+            yield from _lines(child, (*key, step))
+
+
+def _explain(problem: ErrorDetails, schema: type[Schema]) -> str:
+    key, kind = problem["loc"], problem["type"]
+    dotted = ".".join(step for step in key if isinstance(step, str))
+    if kind == "extra_forbidden":
+        return f"unknown key {dotted!r}. {suggestion(key[-1], _keys_at(schema, key[:-1]))}"
+    if kind == "missing":
+        return f"{dotted} is missing. Add it."
+    if kind == "value_error":
+        return f"{dotted}: {problem['ctx']['error']}" if dotted else str(problem["ctx"]["error"])
+    found = "nothing" if problem["input"] is None else repr(problem["input"])[:80]
+    if kind == "literal_error":
+        choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        return f"{dotted}: {found} is not a choice. {suggestion(problem['input'], choices)}"
+    if kind in ("model_type", "dict_type"):
+        return f"{dotted} should be a section of `key: value` lines, not {found}."
+    need = problem["msg"].partition(", unable")[0].partition(", got")[0].removeprefix("Input ")
+    return f"{dotted} {need[0].lower()}{need[1:]}, not {found}. Correct the value."
+
+
+def _keys_at(schema: Any, key: Key) -> list[str]:
+    """The keys that the schema allows in the section at `key`."""
+    if isinstance(schema, type) and issubclass(schema, Schema):
+        if not key:
+            return list(schema.model_fields)
+        inner = next((step for step in key if step in schema.model_fields), None)
+        if isinstance(inner, str):
+            return _keys_at(schema.model_fields[inner].annotation, key[key.index(inner) + 1 :])
+        return list(schema.model_fields)
+    return [name for argument in get_args(schema) for name in _keys_at(argument, key)]
