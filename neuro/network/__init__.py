@@ -1,0 +1,1 @@
+"""What a spiking network is: neuron programs, spike codes, projections, and its file."""

@@ -1,0 +1,26 @@
+"""Array types. A `Stored` field goes into a network's file as a tensor, with its name in the JSON."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+
+Array = NDArray[Any]
+
+
+def _stash(array: Array, info: SerializationInfo) -> str:
+    tensors: Any = info.context
+    name = f"tensor.{len(tensors)}"
+    tensors[name] = np.ascontiguousarray(array)
+    return name
+
+
+def _fetch(name: object, info: ValidationInfo) -> Array:
+    tensors: Any = info.context
+    if not isinstance(name, str) or name not in tensors:
+        raise ValueError(f"the tensor {name!r} is missing")
+    return np.asarray(tensors[name])
+
+
+Stored = Annotated[Array, PlainValidator(_fetch), PlainSerializer(_stash)]

@@ -1,0 +1,133 @@
+"""Refuses a network whose parts do not fit together, so that the kernels need no checks of their own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.network.codes import CURRENT_LIMIT, MAX_BITS, SYNAPSE, Graded
+from neuro.network.host import Features, Feed, Readout
+from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Synaptic, Write, Written
+
+
+def check(
+    populations: Sequence[Population],
+    projections: Sequence[Projection],
+    feeds: Sequence[Feed],
+    readout: Readout,
+    max_tokens: int,
+) -> None:
+    earlier: dict[str, Population] = {}
+    for population in populations:
+        try:
+            _require(population.name not in earlier, "its name is used twice")
+            _check_shape(population, max_tokens)
+            limits = [_feed_limit(feed, population) for feed in feeds if feed.target == population.name]
+            _require(len(limits) <= 1, "it has more than one feed")
+            incoming = [projection for projection in projections if projection.target == population.name]
+            limits += _input_limits(population, incoming, earlier, max_tokens)
+            _check_program(population, limits, max_tokens)
+        except InputError as error:
+            raise InputError(f"Population {population.name!r}: {error}.") from None
+        earlier[population.name] = population
+    for part in (*projections, *feeds):
+        _require(part.target in earlier, f"There is no population {part.target!r}.")
+    last = _source(readout.source, earlier)
+    _require(last.once != ("token" in readout.axes), "The output's axes do not match its population.")
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise InputError(problem)
+
+
+def _source(signal: Signal, earlier: dict[str, Population]) -> Population:
+    source = earlier.get(signal.population)
+    if source is None or not 0 <= signal.output < len(source.outputs):
+        raise InputError(f"no earlier population has output {signal.output} of {signal.population!r}")
+    return source
+
+
+def _check_shape(population: Population, max_tokens: int) -> None:
+    size, groups, parameters = population.size, population.groups, population.parameters
+    _require(size > 0 and groups > 0 and size % groups == 0, f"{size} neurons do not form {groups} groups")
+    _require(not population.per_token or size == groups * max_tokens, "it needs a neuron for each token")
+    _require(
+        parameters.dtype == np.int32 and parameters.shape[1:] == (size,),
+        f"its parameters must be int32 with {size} columns, not {parameters.dtype} {parameters.shape}",
+    )
+    _require(len(population.outputs) == len(population.program.outputs), "each output needs one code")
+    for code in population.outputs:
+        _require(0 < code.ticks < MAX_BITS and 1 < code.bits <= MAX_BITS, f"{code} is past {MAX_BITS} bits")
+
+
+def _feed_limit(feed: Feed, population: Population) -> int:
+    for term in feed.terms:
+        shape = (1, *term.gain.shape) if isinstance(term, Features) else term.table.shape
+        _require(shape[1:] == (population.size,), f"it is fed from a table of shape {shape}")
+    _require(feed.terms and feed.unit > 0, "its feed needs a term and a positive unit")
+    return CURRENT_LIMIT
+
+
+def _input_limits(
+    target: Population, incoming: list[Projection], earlier: dict[str, Population], max_tokens: int
+) -> list[int]:
+    """The largest magnitude that each projection can deliver."""
+    writers = [_source(p.source, earlier) for p in incoming if isinstance(p, Write)]
+    _require(sum(isinstance(p, Synaptic) for p in incoming) <= 1, "it has two synaptic projections")
+    _require(len(writers) == sum(isinstance(p, Written) for p in incoming), "written synapses need one write")
+    limits = []
+    for projection in incoming:
+        source = _source(projection.source, earlier)
+        code = source.outputs[projection.source.output]
+        _require(target.once or not source.once, f"{source.name!r} has one token only")
+        if isinstance(projection, Written):
+            limits.append(
+                _written_fan_in(projection, source, writers[0], target, max_tokens) * code.limit * 128
+            )
+            continue
+        _require(not source.per_token, f"{source.name!r} can only drive written values")
+        if isinstance(projection, Write):
+            _require(code == SYNAPSE and not source.once, "synapses are written with 8 bits of every token")
+            continue
+        _require(not target.per_token, "it can only be driven through written keys")
+        if isinstance(projection, Dense):
+            weights, shape = projection.weights, (target.size, source.size)
+            _require(
+                weights.dtype == np.int8 and weights.shape == shape,
+                f"its weights must be int8 {shape}, not {weights.dtype} {weights.shape}",
+            )
+            limits.append(source.size * code.limit * 128)
+            continue
+        _require(
+            isinstance(code, Graded) and source.size == target.size, f"it does not match {source.name!r}"
+        )
+        pooled = isinstance(projection, Pooled)
+        _require(not pooled or (target.once and not source.once), "pooling turns all tokens into one")
+        limits.append(code.limit * (max_tokens if pooled else 1))
+    return limits
+
+
+def _written_fan_in(
+    projection: Written, source: Population, writer: Population, target: Population, max_tokens: int
+) -> int:
+    scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
+    fits = scores.per_token and not vectors.per_token and scores.groups == projection.heads
+    _require(
+        fits and vectors.size == writer.size and writer.size % projection.heads == 0,
+        f"its {projection.holds} do not form {projection.heads} heads",
+    )
+    return writer.size // projection.heads if projection.holds == "keys" else max_tokens
+
+
+def _check_program(population: Population, input_limits: list[int], max_tokens: int) -> None:
+    _require(input_limits, "nothing reaches it")
+    leaves = {
+        "input": [(-limit, limit) for limit in input_limits],
+        "parameter": [(int(row.min()), int(row.max())) for row in population.parameters],
+        "constant": [(number, number) for number in population.constants],
+        "length": [(1, max_tokens)],
+    }
+    ranges = population.program.bounds(leaves, population.size // population.groups)
+    for (low, high), code in zip(ranges, population.outputs, strict=True):
+        _require(max(-low, high) <= code.limit, f"an output can reach {max(-low, high)}, past {code}")

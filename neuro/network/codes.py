@@ -1,0 +1,85 @@
+"""Spike codes: how an integer level travels from one population to the next."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from neuro.network.arrays import Array
+from neuro.network.tracing import Value
+
+LEVEL_FRACTION = 8  # fractional bits of the number that `quantise` rounds to a level
+
+# The level for each quarter step from 0 to 4. It is the nearest one, except that 0, 2 and 4 reach
+# three quarters of a step wherever they cost a spike less than their odd neighbour.
+_THRIFTY_LEVELS = (0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 4, 4)
+
+
+@dataclass(frozen=True)
+class PowersOfTwo:
+    """Signed spikes with no payload. One that comes k ticks before the window ends stands for ±2^k.
+
+    The receiver doubles its sum every tick and adds or subtracts the weight, so it never multiplies.
+    The spikes are the level's canonical signed digits, which are the fewest that sum to it.
+    """
+
+    ticks: int
+    kind: Literal["ternary"] = "ternary"
+
+    @property
+    def bits(self) -> int:
+        return self.limit.bit_length() + 1
+
+    @property
+    def limit(self) -> int:
+        return (2 << self.ticks) // 3
+
+    @classmethod
+    def reaching(cls, level: int) -> "PowersOfTwo":
+        return cls(max((3 * level - 1).bit_length() - 1, 1))
+
+    def quantise(self, x: Value) -> Value:
+        quarters = abs(x) >> (LEVEL_FRACTION - 2)
+        magnitude = ((quarters >> 4) << 2) + (quarters & 15).lookup(_THRIFTY_LEVELS)
+        return x.if_less(0, -magnitude, magnitude)
+
+    def train(self, levels: Array) -> Array:
+        """The spikes for `levels`, as -1, 0 or 1, with the ticks of the window on a new first axis."""
+        magnitude = np.abs(levels.astype(np.int64))
+        digit = np.arange(self.ticks, 0, -1).reshape(-1, *[1] * levels.ndim)
+        return np.asarray(np.sign(levels) * (((3 * magnitude >> digit) & 1) - ((magnitude >> digit) & 1)))
+
+
+@dataclass(frozen=True)
+class Graded:
+    """One spike that carries the level as a signed payload. The receiver multiplies by it."""
+
+    bits: int
+    kind: Literal["graded"] = "graded"
+
+    @property
+    def ticks(self) -> int:
+        return 1
+
+    @property
+    def limit(self) -> int:
+        return (1 << (self.bits - 1)) - 1
+
+    @classmethod
+    def reaching(cls, level: int) -> "Graded":
+        return cls(max(level.bit_length() + 1, 2))
+
+    def quantise(self, x: Value) -> Value:
+        """The nearest level, but silence within two steps of zero."""
+        return abs(x).if_less(2 << LEVEL_FRACTION, 0, x.shift_round(LEVEL_FRACTION))
+
+    def train(self, levels: Array) -> Array:
+        return levels[np.newaxis].astype(np.int64)
+
+
+Code = PowersOfTwo | Graded
+
+STATE = Graded(24)  # the residual stream, and what the host sends and receives
+SYNAPSE = Graded(8)  # keys and values on their way into synapses
+MAX_BITS = 25
+CURRENT_LIMIT = 2**31 - 1  # where the exact sum of a neuron's synaptic input saturates

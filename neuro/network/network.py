@@ -1,0 +1,113 @@
+"""The one description of a spiking network, which is simulated, mapped and saved."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field
+
+from neuro.errors import InputError
+from neuro.network import checks, storage
+from neuro.network.codes import Code
+from neuro.network.host import Feed, Readout, Signature, Tokens
+from neuro.network.parts import Population, Projection, Signal, Synaptic, Write
+from neuro.network.source import Conversion, Product
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Network:
+    """Populations and the projections between them, with the host's work at either end.
+
+    Populations stand in an order in which every projection points forward. A program's inputs are
+    its population's feed, if it has one, and then its projections other than `Write`, in order.
+
+    Attributes:
+        max_tokens: The longest sample. Synapses for keys and values, and token buffers, are sized for it.
+        products: The source model's matrix products: the dense work that spikes are compared with.
+        labels: The names of the output's classes, where the source has them.
+        conversion: The step size and the error of each layer.
+    """
+
+    populations: tuple[Population, ...]
+    projections: tuple[Annotated[Projection, Field(discriminator="kind")], ...]
+    signature: Signature
+    feeds: tuple[Feed, ...]
+    readout: Readout
+    max_tokens: int
+    products: tuple[Product, ...] = ()
+    labels: tuple[str, ...] = ()
+    conversion: Conversion | None = None
+
+    def __post_init__(self) -> None:
+        checks.check(self.populations, self.projections, self.feeds, self.readout, self.max_tokens)
+
+    def __repr__(self) -> str:
+        neurons = sum(population.size for population in self.populations)
+        return f"<Network of {len(self.populations)} populations, {neurons:,} neurons>"
+
+    def __getitem__(self, name: str) -> Population:
+        return self._by_name[name]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one safetensors file, which `neuro.load` reads."""
+        storage.write(Path(path), self)
+
+    def code(self, signal: Signal) -> Code:
+        return self[signal.population].outputs[signal.output]
+
+    def into(self, name: str) -> list[Projection]:
+        return [projection for projection in self.projections if projection.target == name]
+
+    def out_of(self, name: str) -> list[Projection]:
+        return [projection for projection in self.projections if projection.source.population == name]
+
+    def synapses(self, name: str) -> Synaptic | None:
+        """The projection that reaches a population through synapses. It has at most one."""
+        return next((p for p in self.into(name) if isinstance(p, Synaptic)), None)
+
+    def writer(self, name: str) -> Signal:
+        """The signal that fills a population's written synapses."""
+        return next(p.source for p in self.into(name) if isinstance(p, Write))
+
+    def unpad(self, batch: Any) -> Tokens:
+        """Check a batch against this network, and keep its real tokens."""
+        tokens = self.signature.unpad(batch)
+        if tokens.lengths.max() > self.max_tokens:
+            raise InputError(
+                f"Sample {tokens.lengths.argmax()} has {tokens.lengths.max()} tokens; the network takes "
+                f"{self.max_tokens}. Shorten it, or convert with a larger max_tokens if the model allows."
+            )
+        if self._reads_first_column and not tokens.real[:, 0].all():
+            raise InputError(
+                f"Sample {tokens.real[:, 0].argmin()} starts with padding, but the model reads its answer "
+                "from the first token. Pad on the right."
+            )
+        return tokens
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something worked out from this network once, such as packed weights or a mapping."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        found: T = self._derived[key]
+        return found
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, Any]:
+        return {}
+
+    @cached_property
+    def _by_name(self) -> dict[str, Population]:
+        return {population.name: population for population in self.populations}
+
+    @cached_property
+    def _reads_first_column(self) -> bool:
+        fed = any(self[feed.target].once for feed in self.feeds)
+        return fed or any(
+            self[p.target].once and not self[p.source.population].once and p.kind not in ("write", "pooled")
+            for p in self.projections
+        )

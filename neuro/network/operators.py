@@ -1,0 +1,75 @@
+"""The operators of neuron programs: what each computes, how large its result can be, what it costs.
+
+Every value is a signed 64-bit integer. `Program.bounds` proves that no result leaves that width, so
+the only overflow is the one that `saturate` counts.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+Bounds = tuple[int, int]
+Unit = Literal["add", "multiply", "lookup"]
+
+
+class Operator(NamedTuple):
+    arity: int
+    compute: Callable[..., Any]
+    bounds: Callable[..., Bounds]
+    unit: Unit = "add"  # the part of a core that does it
+
+
+def _monotonic(arity: int, compute: Callable[..., Any], unit: Unit = "add") -> Operator:
+    """An operator whose extremes lie at the corners of its operands' ranges."""
+
+    def bounds(*operands: Bounds) -> Bounds:
+        corners = np.array(list(product(*operands)), dtype=object).T  # Python integers cannot overflow
+        results = compute(*corners)
+        return int(min(results)), int(max(results))
+
+    return Operator(arity, compute, bounds, unit)
+
+
+def _bit_length(x: Any) -> Any:
+    return np.searchsorted(1 << np.arange(63, dtype=np.int64), x, side="right")
+
+
+def _magnitude(x: Bounds) -> int:
+    return max(-x[0], x[1])
+
+
+ELEMENTWISE: dict[str, Operator] = {
+    "add": _monotonic(2, lambda a, b: a + b),
+    "subtract": _monotonic(2, lambda a, b: a - b),
+    "multiply": _monotonic(2, lambda a, b: a * b, "multiply"),
+    "minimum": _monotonic(2, np.minimum),
+    "maximum": _monotonic(2, np.maximum),
+    "shift_left": _monotonic(2, lambda x, bits: x << bits),
+    # Rounds down.
+    "shift_right": _monotonic(2, lambda x, bits: x >> bits),
+    # Rounds to nearest, ties up.
+    "shift_round": _monotonic(2, lambda x, bits: (x + ((1 << bits) >> 1)) >> bits),
+    "absolute": Operator(1, np.abs, lambda x: (0, _magnitude(x))),
+    "mask": Operator(2, lambda x, mask: x & mask, lambda _, mask: (0, mask[1])),
+    # Zero for an operand that is not positive.
+    "bit_length": Operator(1, _bit_length, lambda x: (max(x[0], 0).bit_length(), max(x[1], 0).bit_length())),
+    "if_less": Operator(
+        4,
+        lambda a, b, then, otherwise: np.where(a < b, then, otherwise),
+        lambda _a, _b, then, otherwise: (min(then[0], otherwise[0]), max(then[1], otherwise[1])),
+    ),
+    # Holds x within ±limit, and counts each time it has to.
+    "saturate": Operator(
+        2,
+        lambda x, limit: np.clip(x, -limit, limit),
+        lambda x, limit: (min(max(x[0], -limit[1]), limit[0]), max(min(x[1], limit[1]), -limit[0])),
+    ),
+}
+
+# Each takes one value from every neuron of a group, and gives the result back to all of them.
+REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "peak": np.maximum}
+
+SHIFTS = ("shift_left", "shift_right", "shift_round")
+MAX_SHIFT = 62

@@ -1,0 +1,113 @@
+"""Populations, and the projections between them.
+
+A population is one token wide, and tokens pass through it one after another.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from neuro.network.arrays import Array, Stored
+from neuro.network.codes import Code
+from neuro.network.program import Program
+
+Role = Literal["input", "attention projection", "attention product", "other"]
+
+
+class Signal(NamedTuple):
+    """One output of a population."""
+
+    population: str
+    output: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Population:
+    """Neurons that run one program.
+
+    Attributes:
+        outputs: The code of each of the program's outputs.
+        parameters: int32 `[parameters, size]`.
+        groups: Reductions work within each of this many equal runs of neurons.
+        per_token: Each group has a neuron for every token of a sample, as attention scores do.
+            Those past the sample's length are not in use.
+        once: Works once for a sample, on its first token or on a sum over its tokens.
+    """
+
+    name: str
+    size: int
+    program: Program
+    outputs: tuple[Annotated[Code, Field(discriminator="kind")], ...]
+    parameters: Stored
+    constants: tuple[int, ...] = ()
+    groups: int = 1
+    per_token: bool = False
+    once: bool = False
+    role: Role = "other"
+
+    def tokens(self, lengths: Array) -> Array:
+        """How many tokens it handles in samples of these lengths."""
+        return np.ones_like(lengths) if self.once else lengths
+
+    def in_use(self, lengths: Array) -> Array:
+        """How many of its neurons those samples use."""
+        return self.groups * lengths if self.per_token else np.full_like(lengths, self.size)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Wire:
+    source: Signal
+    target: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dense(_Wire):
+    """Fixed int8 synapses, `[post, pre]`."""
+
+    weights: Stored
+    kind: Literal["dense"] = "dense"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Written(_Wire):
+    """Synapses that a `Write` fills anew for each sample, one block for each head.
+
+    With `keys`, token t becomes the synapses of neuron t of each head. With `values`, it becomes
+    the synapses that leave input t of each head.
+    """
+
+    heads: int
+    holds: Literal["keys", "values"]
+    kind: Literal["written"] = "written"
+
+    def synapses(self, written: Array) -> Array:
+        """`[heads, pre, post]` weights, from one sample's keys or values, `[tokens, width]`."""
+        by_head = written.reshape(len(written), self.heads, -1)
+        return by_head.transpose(1, 2, 0) if self.holds == "keys" else by_head.transpose(1, 0, 2)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Write(_Wire):
+    """Stores every token's levels in the target's `Written` synapses."""
+
+    kind: Literal["write"] = "write"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Direct(_Wire):
+    """Hands each neuron's level to its counterpart, as a residual connection does."""
+
+    kind: Literal["direct"] = "direct"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled(_Wire):
+    """Hands each neuron's levels to its counterpart, which sums them over the sample's tokens."""
+
+    kind: Literal["pooled"] = "pooled"
+
+
+Synaptic = Dense | Written
+Projection = Dense | Written | Write | Direct | Pooled

@@ -1,0 +1,49 @@
+"""What a network remembers of the model that it was converted from."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from neuro.network.arrays import Array
+
+
+@dataclass(frozen=True)
+class Product:
+    """One matrix product of the source model, after dead work is removed.
+
+    Attributes:
+        layer: The population that does this work.
+        inputs, outputs: Channels for each token. For attention, both are the heads' total width.
+        once: Is needed for the first token only.
+        shares_input: Reads the same input as an earlier product, so a GPU fuses the two.
+    """
+
+    layer: str
+    kind: Literal["linear", "attention"]
+    inputs: int
+    outputs: int
+    once: bool = False
+    shares_input: bool = False
+
+    def macs(self, lengths: Array) -> Array:
+        """Dense multiply-accumulates for samples of these lengths."""
+        per_token = self.inputs * (lengths if self.kind == "attention" else self.outputs)
+        return per_token * (lengths**0 if self.once else lengths)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How the steps were chosen, and the errors measured on the calibration data.
+
+    Errors are RMS differences from the float model, relative to its RMS.
+
+    Attributes:
+        alpha: The step of a spike code, as a share of its site's RMS.
+        layer_errors: For each population, with all the error of the layers before it.
+    """
+
+    code: str
+    alpha: float
+    samples: int
+    output_error: float
+    error_budget: float
+    layer_errors: dict[str, float]

@@ -1,0 +1,123 @@
+"""Turns a short Python function of `Value`s into a neuron program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.network.arrays import Array
+from neuro.network.program import Program, Step, needed_for
+
+
+class Trace:
+    """Collects the steps of one population's program, and the numbers that go with them."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.constants: list[int] = []
+        self._parameters: list[Array] = []
+        self._steps: dict[Step, int] = {}
+
+    def record(self, step: Step) -> Value:
+        """Add a step, unless the same one is already there."""
+        return Value(self, self._steps.setdefault(step, len(self._steps)))
+
+    def input(self, position: int) -> Value:
+        return self.record(Step("input", value=position))
+
+    def length(self) -> Value:
+        return self.record(Step("length"))
+
+    def constant(self, number: int) -> Value:
+        """A number that the whole population shares."""
+        self.constants.append(number)
+        return self.record(Step("constant", value=len(self.constants) - 1))
+
+    def parameter(self, numbers: Array) -> Value:
+        """A 32-bit number for each neuron."""
+        if not np.abs(numbers).max() < 2**31:
+            raise InputError(f"a neuron's parameter of {np.abs(numbers).max():.3g} does not fit in 32 bits")
+        self._parameters.append(np.broadcast_to(numbers, self.size))
+        return self.record(Step("parameter", value=len(self._parameters) - 1))
+
+    @property
+    def parameters(self) -> Array:
+        return np.array(self._parameters, dtype=np.int32).reshape(-1, self.size)
+
+    def program(self, outputs: Sequence[Value]) -> Program:
+        steps = list(self._steps)
+        kept = needed_for(steps, (output.position for output in outputs))
+        moved = {old: new for new, old in enumerate(kept)}
+        return Program(
+            tuple(steps[old]._replace(operands=tuple(moved[i] for i in steps[old].operands)) for old in kept),
+            tuple(moved[output.position] for output in outputs),
+        )
+
+
+@dataclass(frozen=True)
+class Value:
+    """An integer in every neuron of a population. Arithmetic on it is recorded, not done."""
+
+    trace: Trace
+    position: int
+
+    def _apply(self, operator: str, *others: Value | int) -> Value:
+        operands = [self, *(self._lift(other) for other in others)]
+        return self.trace.record(Step(operator, tuple(operand.position for operand in operands)))
+
+    def _lift(self, other: Value | int) -> Value:
+        return other if isinstance(other, Value) else self.trace.record(Step("literal", value=other))
+
+    def __add__(self, other: Value | int) -> Value:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Value | int) -> Value:
+        return self._apply("subtract", other)
+
+    def __neg__(self) -> Value:
+        return self._lift(0) - self
+
+    def __mul__(self, other: Value | int) -> Value:
+        return self._apply("multiply", other)
+
+    def __lshift__(self, bits: Value | int) -> Value:
+        return self._apply("shift_left", bits)
+
+    def __rshift__(self, bits: Value | int) -> Value:
+        return self._apply("shift_right", bits)
+
+    def __and__(self, mask: int) -> Value:
+        return self._apply("mask", mask)
+
+    def __abs__(self) -> Value:
+        return self._apply("absolute")
+
+    def shift_round(self, bits: Value | int) -> Value:
+        return self._apply("shift_round", bits)
+
+    def at_least(self, floor: Value | int) -> Value:
+        return self._apply("maximum", floor)
+
+    def at_most(self, ceiling: Value | int) -> Value:
+        return self._apply("minimum", ceiling)
+
+    def saturate(self, limit: Value | int) -> Value:
+        return self._apply("saturate", limit)
+
+    def bit_length(self) -> Value:
+        return self._apply("bit_length")
+
+    def if_less(self, other: Value | int, then: Value | int, otherwise: Value | int) -> Value:
+        return self._apply("if_less", other, then, otherwise)
+
+    def lookup(self, table: Sequence[int]) -> Value:
+        return self.trace.record(Step("lookup", (self.position,), table=tuple(table)))
+
+    def sum(self) -> Value:
+        return self._apply("sum")
+
+    def peak(self) -> Value:
+        return self._apply("peak")
