@@ -1,0 +1,1 @@
+"""Runs a network: tick by tick in NumPy, or stage by stage on compiled kernels."""

@@ -1,0 +1,151 @@
+"""The tick-by-tick schedule: slow, plain, and the meaning of a network.
+
+Every spike is fired, delivered and counted by itself, and tokens wait in real queues.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
+
+import numpy as np
+
+from neuro.engine.run import Activity, Counts, Run, Spikes, dense_macs, first_projection, sample_rows
+from neuro.network.arrays import Array
+from neuro.network.codes import PowersOfTwo
+from neuro.network.host import Tokens
+from neuro.network.network import Network
+from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write
+from neuro.network.timetable import Timetable
+
+
+def simulate(network: Network, tokens: Tokens, record: Collection[str]) -> Run:
+    lengths = tokens.lengths
+    fed = {feed.target: feed.levels(tokens) for feed in network.feeds}
+    samples = [
+        _Sample(network, rows.stop - rows.start, {name: levels[rows] for name, levels in fed.items()}, record)
+        for rows in sample_rows(lengths)
+    ]
+    for sample in samples:
+        sample.run()
+
+    levels = {signal: _stack(signal, samples) for signal in samples[0].history}
+    layers = {
+        p.name: Counts(
+            dense_macs(network, p.name, lengths), **sum((s.counts[p.name] for s in samples), Counter())
+        )
+        for p in network.populations
+    }
+    ticks = max(sample.ticks for sample in samples)
+    spikes = {}
+    for name in record:
+        events = [(index, *event) for index, sample in enumerate(samples) for event in sample.events[name]]
+        sample_of, tick, neuron, value = np.array(events, np.int64).reshape(-1, 4).T
+        spikes[name] = Spikes(sample_of, tick, neuron, value, (ticks, len(samples), network[name].size))
+    output = network.readout.output(levels[network.readout.source], tokens)
+    return Run(
+        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, spikes
+    )
+
+
+class _Sample:
+    """The state of the whole network while one sample passes through."""
+
+    def __init__(self, network: Network, length: int, fed: dict[str, Array], record: Collection[str]) -> None:
+        self.network, self.length, self.fed = network, length, fed
+        self.timetable = Timetable(network, np.array([length]))
+        self.ticks = int(self.timetable.slots[0]) * self.timetable.period
+        self.recorded = {first_projection(network, name) for name in record}
+
+        self.waiting: dict[Projection, deque[Array]] = defaultdict(deque)  # token buffers
+        self.unsent: dict[Projection, Array] = {}  # what is left of the token now leaving
+        self.sums: dict[Projection, Array] = {}  # what the target has received of it
+        self.written: dict[str, list[Array]] = defaultdict(list)  # keys or values
+        self.listening: set[str] = set()
+
+        self.history: dict[Signal, list[Array]] = defaultdict(list)
+        self.events: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        self.spiked: set[tuple[Signal, int, int]] = set()
+
+    def run(self) -> None:
+        for tick in range(self.ticks):
+            slot, beat = divmod(tick, self.timetable.period)
+            self.listening.clear()
+            for projection in self.network.projections:
+                token = slot - int(self.timetable.departure(projection)[0])
+                ticks_left = self.timetable.window - 1 - beat
+                in_window = 0 <= ticks_left < self.network.code(projection.source).ticks
+                if in_window and 0 <= token < self.timetable.carried(projection)[0]:
+                    self._deliver(projection, token, ticks_left, tick)
+            for population in self.network.populations:
+                self._update(population, slot - int(self.timetable.start[population.name][0]), beat)
+
+    def _deliver(self, projection: Projection, token: int, ticks_left: int, tick: int) -> None:
+        code = self.network.code(projection.source)
+        if ticks_left == code.ticks - 1:
+            self.unsent[projection] = self.waiting[projection].popleft()
+        events = self.unsent[projection]
+        if isinstance(code, PowersOfTwo):
+            # A neuron fires when what it has left to send is over two thirds of this tick's worth.
+            events = np.sign(events) * (3 * np.abs(events) > 2 << ticks_left)
+            self.unsent[projection] = self.unsent[projection] - (events << ticks_left)
+
+        if isinstance(projection, Write):
+            self.written[projection.target].append(events)
+            return
+        arrived = self._integrate(projection, events, tick) if isinstance(projection, Synaptic) else events
+        doubling = 2 if isinstance(code, PowersOfTwo) else 1
+        self.sums[projection] = doubling * self.sums.get(projection, np.zeros_like(arrived)) + arrived
+        self.listening.add(projection.target)
+        if isinstance(projection, Synaptic) and (projection.source, token, ticks_left) not in self.spiked:
+            self.spiked.add((projection.source, token, ticks_left))
+            self.counts[projection.source.population]["spikes"] += int(np.count_nonzero(events))
+
+    def _integrate(self, projection: Synaptic, events: Array, tick: int) -> Array:
+        """Pass each spike through its row of synapses."""
+        if isinstance(projection, Dense):
+            synapses = projection.weights.T[np.newaxis]
+        else:
+            synapses = projection.synapses(np.array(self.written[projection.target]))
+        heads, fan_in, fan_out = synapses.shape
+        source = self.network[projection.source.population]
+        arrived = np.zeros((heads, fan_out), np.int64)
+        for neuron in np.flatnonzero(events):
+            head, axon = divmod(neuron, fan_in)
+            arrived[head] += events[neuron] * synapses[head, axon]
+            self.counts[projection.target]["synops"] += int(np.count_nonzero(synapses[head, axon]))
+            if projection in self.recorded:
+                address = head * self.network.max_tokens + axon if source.per_token else neuron
+                self.events[source.name].append((tick, address, events[neuron]))
+        return arrived.ravel()
+
+    def _update(self, population: Population, token: int, beat: int) -> None:
+        lengths, name = self.timetable.lengths, population.name
+        has_token = 0 <= token < population.tokens(lengths)[0]
+        phases = [self.timetable.phase_tick(phase) for phase in range(len(population.program.work))]
+        hears_host = name in self.fed and beat == self.timetable.window - 1
+        if name in self.listening or (has_token and (hears_host or beat in phases)):
+            self.counts[name]["neuron_updates"] += int(population.in_use(lengths)[0])
+        if has_token and beat == phases[-1]:
+            self._compute(population, token)
+
+    def _compute(self, population: Population, token: int) -> None:
+        name, groups = population.name, population.groups
+        inputs = [self.fed[name][token]] if name in self.fed else []
+        inputs += [self.sums.pop(p) for p in self.network.into(name) if not isinstance(p, Write)]
+        inputs = [values.reshape(groups, -1) for values in inputs]
+        parameters = population.parameters.reshape(-1, groups, population.size // groups)
+        outputs, saturations = population.program.evaluate(
+            inputs, parameters[..., : inputs[0].shape[1]], population.constants, self.length
+        )
+        self.counts[name]["saturations"] += saturations
+        for index, levels in enumerate(outputs):
+            self.history[Signal(name, index)].append(levels)
+        for projection in self.network.out_of(name):
+            if token < self.timetable.carried(projection)[0]:
+                self.waiting[projection].append(outputs[projection.source.output].ravel())
+
+
+def _stack(signal: Signal, samples: list[_Sample]) -> Array:
+    rows = [levels for sample in samples for levels in sample.history[signal]]
+    widest = max(levels.shape[1] for levels in rows)
+    return np.array([np.pad(levels, ((0, 0), (0, widest - levels.shape[1]))).ravel() for levels in rows])

@@ -1,0 +1,146 @@
+"""What a simulation returns. It knows no chip."""
+
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field
+
+import numpy as np
+
+from neuro.network.arrays import Array
+from neuro.network.host import offsets, positions
+from neuro.network.network import Network
+from neuro.network.parts import Projection, Signal, Synaptic
+from neuro.network.timetable import Timetable
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Totals over samples.
+
+    Attributes:
+        dense_macs: The source model's multiply-accumulates, without padding and dead work.
+        synops: Spikes times the non-zero weights that each passes through.
+        spikes: Spikes sent towards synapses, each once however many it reaches.
+        neuron_updates: Ticks in which a neuron listens or computes.
+        saturations: Values that were held at the limit of their width.
+    """
+
+    dense_macs: int = 0
+    synops: int = 0
+    spikes: int = 0
+    neuron_updates: int = 0
+    saturations: int = 0
+
+    @property
+    def s(self) -> float:
+        """Synaptic operations for each dense multiply-accumulate."""
+        return self.synops / self.dense_macs if self.dense_macs else 0.0
+
+
+@dataclass(frozen=True)
+class Activity(Counts):
+    """The counts of a whole network, and of each of its `layers`. Activities add."""
+
+    samples: int = 0
+    tokens: int = 0
+    layers: dict[str, Counts] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, layers: dict[str, Counts], samples: int, tokens: int) -> "Activity":
+        return cls(*_total(*layers.values()), samples=samples, tokens=tokens, layers=layers)  # type: ignore[misc]
+
+    def __add__(self, other: "Activity") -> "Activity":
+        layers = {
+            name: Counts(*_total(self.layers.get(name, Counts()), other.layers.get(name, Counts())))
+            for name in self.layers | other.layers
+        }
+        return Activity.of(layers, self.samples + other.samples, self.tokens + other.tokens)
+
+
+def _total(*counts: Counts) -> list[int]:
+    return [sum(column) for column in zip(*map(astuple, counts), strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Spikes:
+    """The spikes that one population sends into synapses, sorted by sample, tick and neuron.
+
+    Each sample's ticks count from its own start. `values` holds signs, or graded payloads.
+    """
+
+    samples: Array
+    ticks: Array
+    neurons: Array
+    values: Array
+    shape: tuple[int, int, int]
+
+    def dense(self) -> Array:
+        """The values as `[ticks, batch, neurons]`."""
+        raster = np.zeros(self.shape, np.int32)
+        raster[self.ticks, self.samples, self.neurons] = self.values
+        return raster
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    """One batch's answer and activity.
+
+    Attributes:
+        output: The model's first output, in its own shape and units.
+        spikes: For each recorded population.
+        lengths: The tokens of each sample.
+        levels: `[tokens, neurons]` for every signal. Neurons that stand for tokens are laid out
+            for the batch's longest sample.
+    """
+
+    network: Network
+    output: Array
+    activity: Activity
+    lengths: Array
+    levels: dict[Signal, Array]
+    spikes: dict[str, Spikes] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Run of {self.activity.samples} samples, S = {self.activity.s:.2f}>"
+
+
+def first_projection(network: Network, name: str) -> Synaptic | None:
+    """The synaptic projection on which a population's spikes are recorded."""
+    return next((p for p in network.out_of(name) if isinstance(p, Synaptic)), None)
+
+
+def sample_rows(lengths: Array) -> Iterator[slice]:
+    """The rows of each sample."""
+    for start, length in zip(offsets(lengths).tolist(), lengths.tolist(), strict=True):
+        yield slice(start, start + length)
+
+
+def levels_on(network: Network, projection: Projection, levels: dict[Signal, Array], lengths: Array) -> Array:
+    """The rows of a signal that a projection carries: all of them, or each sample's first."""
+    sent = levels[projection.source]
+    narrows = network[projection.target].once and not network[projection.source.population].once
+    return sent[offsets(lengths)] if narrows and projection.kind not in ("write", "pooled") else sent
+
+
+def expand_spikes(
+    network: Network, projection: Synaptic, levels: dict[Signal, Array], lengths: Array
+) -> Spikes:
+    """The spikes that a projection's levels stand for, at the ticks that the timetable gives them."""
+    timetable = Timetable(network, lengths)
+    code, source = network.code(projection.source), network[projection.source.population]
+    train = code.train(levels_on(network, projection, levels, lengths)).swapaxes(0, 1)
+    rows, ticks, columns = np.nonzero(train)
+    carried = timetable.carried(projection)
+    samples = np.repeat(np.arange(len(lengths)), carried)[rows]
+    slots = timetable.departure(projection)[samples] + positions(carried)[rows]
+    groups, members = np.divmod(columns, train.shape[2] // source.groups)
+    return Spikes(
+        samples,
+        slots * timetable.period + timetable.window - code.ticks + ticks,
+        groups * (source.size // source.groups) + members,
+        train[rows, ticks, columns],
+        (int(timetable.slots.max()) * timetable.period, len(lengths), source.size),
+    )
+
+
+def dense_macs(network: Network, name: str, lengths: Array) -> int:
+    return sum(int(product.macs(lengths).sum()) for product in network.products if product.layer == name)

@@ -1,0 +1,143 @@
+"""Exact sums of levels through int8 synapses, and the count of the spikes that carry them.
+
+Doubling a sum each tick while signed spikes arrive gives the integer product of levels and weights,
+so this path takes that product at once.
+
+Why it is fast: levels and weights meet as pairs of 16-bit lanes, which LLVM turns into one
+multiply-and-add instruction for 16 synapses, twice what a float32 instruction does. A tile of 6
+tokens by 16 neurons stays in registers, and weights are laid out in the order that it reads them.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from neuro.engine import vector
+from neuro.engine.vector import I8, I16, I32, I64, count_ones, instruction, kernel
+from neuro.network.arrays import Array
+from neuro.network.codes import Code, PowersOfTwo
+
+TILE_TOKENS = 6
+_TILE_NEURONS = 16
+_LANES = 8
+_SAFE_PAIRS = 256  # 512 products of 15 bits by 8 cannot overflow a 32-bit sum
+_LOW_BITS = 15
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Weights as `[heads, panels, pairs of inputs, 16 neurons × 2]`, padded with zeros."""
+
+    weights: Array
+    neurons: int
+    fan_out: Array  # `[heads, pre]`: the non-zero weights that leave each input
+
+    @classmethod
+    def pack(cls, synapses: Array) -> "Panels":
+        """From `[heads, pre, post]`."""
+        heads, inputs, neurons = synapses.shape
+        pairs, panels = -(-inputs // 2), -(-neurons // _TILE_NEURONS)
+        padded = np.zeros((heads, 2 * pairs, panels * _TILE_NEURONS), np.int8)
+        padded[:, :inputs, :neurons] = synapses
+        tiled = padded.reshape(heads, pairs, 2, panels, _TILE_NEURONS).transpose(0, 3, 1, 4, 2)
+        weights = np.ascontiguousarray(tiled).reshape(heads, panels, pairs, 2 * _TILE_NEURONS)
+        return cls(weights, neurons, np.count_nonzero(synapses, axis=2))
+
+    def currents(self, levels: Array) -> Array:
+        """int64 `[tokens, heads, post]` from `[tokens, heads, pre]`."""
+        if levels.dtype != np.int16:
+            # Wide levels are rare, so the high half is nearly always silent and costs nothing.
+            high = (levels + (1 << (_LOW_BITS - 1))) >> _LOW_BITS
+            low = self.currents((levels - (high << _LOW_BITS)).astype(np.int16))
+            return low + (self.currents(high.astype(np.int16)) << _LOW_BITS) if high.any() else low
+        tokens, heads, inputs = levels.shape
+        _, panels, pairs, _ = self.weights.shape
+        rows = -(-tokens // TILE_TOKENS) * TILE_TOKENS
+        padded = np.zeros((rows, heads, 2 * pairs), np.int16)
+        padded[:tokens, :, :inputs] = levels
+        sums = np.zeros((rows, heads, panels * _TILE_NEURONS), np.int64)
+        _multiply(padded, self.weights, sums)
+        return np.ascontiguousarray(sums[:tokens, :, : self.neurons])
+
+
+@kernel
+def _multiply(levels: Array, weights: Array, sums: Array) -> None:
+    heads, panels, pairs, _ = weights.shape
+    for head in range(heads):
+        for first in range(0, pairs, _SAFE_PAIRS):
+            last = min(first + _SAFE_PAIRS, pairs)
+            for panel in range(panels):  # 8 KB of weights, which stay in the first cache for all tokens
+                for token in range(0, levels.shape[0], TILE_TOKENS):
+                    _add_tile(levels, weights, sums, (token, head, panel, first, last))
+
+
+@instruction
+def _add_tile(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) -> Any:
+    """Add what pairs `first` to `last` of the inputs bring to one tile of `sums`."""
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        token, head, panel, first, last = cgutils.unpack_tuple(builder, values[3])
+        tokens = [builder.add(token, I64(row)) for row in range(TILE_TOKENS)]
+        halves = range(_TILE_NEURONS // _LANES)
+        tile = [
+            [cgutils.alloca_once_value(builder, vector.splat(I32, 0, _LANES)) for _ in halves] for _ in tokens
+        ]
+
+        def at(argument: int, *index: Any) -> Any:
+            return vector.address(context, builder, signature.args[argument], values[argument], index)
+
+        with cgutils.for_range(builder, last, start=first) as loop:
+            columns = [
+                vector.load(builder, at(1, head, panel, loop.index, I64(2 * _LANES * half)), I8, 2 * _LANES)
+                for half in halves
+            ]
+            for row, totals in zip(tokens, tile, strict=True):
+                pair = vector.load(builder, at(0, row, head, builder.shl(loop.index, I64(1))), I32, 1)
+                spread = builder.bitcast(vector.shuffle(builder, pair, [0] * _LANES), ir.VectorType(I16, 16))
+                for column, total in zip(columns, totals, strict=True):
+                    builder.store(
+                        builder.add(builder.load(total), _paired_products(builder, spread, column)), total
+                    )
+
+        for row, totals in zip(tokens, tile, strict=True):
+            for half, total in enumerate(totals):
+                neuron = builder.add(builder.mul(panel, I64(_TILE_NEURONS)), I64(_LANES * half))
+                pointer = at(2, row, head, neuron)
+                wide = vector.resize(builder, builder.load(total), I64)
+                vector.store(builder, pointer, builder.add(vector.load(builder, pointer, I64, _LANES), wide))
+
+    return types.void(levels, weights, sums, place), write
+
+
+def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
+    """`a[2i] * b[2i] + a[2i + 1] * b[2i + 1]`, in the form that LLVM knows as one instruction."""
+    products = builder.mul(vector.resize(builder, levels, I32), vector.resize(builder, weights, I32))
+    even, odd = (vector.shuffle(builder, products, range(start, 2 * _LANES, 2)) for start in (0, 1))
+    return builder.add(even, odd)
+
+
+@kernel
+def spike_mask(level: int) -> np.int32:
+    """Bit k is set if the powers-of-two code of this level has a spike worth ±2^k."""
+    magnitude = np.int32(abs(level))
+    return np.int32((np.int32(3 * magnitude) ^ magnitude) >> 1)
+
+
+def spikes_per_neuron(levels: Array, code: Code) -> Array:
+    """The spikes of each column of `[tokens, neurons]`."""
+    return _count_spikes(levels, isinstance(code, PowersOfTwo))
+
+
+@kernel
+def _count_spikes(levels: Array, powers_of_two: bool) -> Array:
+    spikes = np.zeros(levels.shape[1], np.int32)
+    for row in levels:
+        for neuron in range(len(row)):
+            spikes[neuron] += (
+                count_ones(spike_mask(row[neuron])) if powers_of_two else np.int32(row[neuron] != 0)
+            )
+    return spikes

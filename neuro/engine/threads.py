@@ -1,0 +1,29 @@
+"""Spreads kernel calls over threads that live for one call, so nothing is global."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from neuro.errors import require_count
+
+Mapper = Callable[..., Iterator[Any]]
+
+
+def thread_count(threads: int | None) -> int:
+    """The number asked for, or else one for each CPU that this process may use."""
+    if threads is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    require_count("threads", threads)
+    return int(threads)
+
+
+@contextmanager
+def parallel_map(threads: int) -> Iterator[Mapper]:
+    """Yield a `map` that runs on `threads` threads."""
+    if threads == 1:
+        yield map
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield pool.map

@@ -1,0 +1,72 @@
+"""Small helpers for writing Numba kernels whose inner loops are LLVM vector code.
+
+The vectors are target-neutral: LLVM turns them into AVX2, NEON or scalar code as the CPU allows.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+
+
+def kernel(function: F) -> F:
+    """Compile a function, keep the result on disk, and let threads run it side by side."""
+    try:
+        return cast(F, numba.njit(function, nogil=True, cache=True))
+    except RuntimeError:  # no folder can be written to
+        return cast(F, numba.njit(function, nogil=True))
+
+
+def instruction(define: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a function that writes LLVM code callable from kernels."""
+    return cast(Callable[..., Any], intrinsic(define))
+
+
+def address(context: Any, builder: Any, array_type: Any, array: Any, index: Sequence[Any]) -> Any:
+    """A pointer to an element. Axes that `index` leaves out are taken at zero."""
+    view = context.make_array(array_type)(context, builder, array)
+    padded = [*index, *[I64(0)] * (array_type.ndim - len(index))]
+    return cgutils.get_item_pointer(context, builder, array_type, view, padded)
+
+
+def load(builder: Any, pointer: Any, element: Any, lanes: int) -> Any:
+    vector = ir.VectorType(element, lanes)
+    return builder.load(builder.bitcast(pointer, vector.as_pointer()), typ=vector, align=1)
+
+
+def store(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def resize(builder: Any, value: Any, element: Any) -> Any:
+    """Widen or narrow the signed lanes of a vector."""
+    change = builder.sext if element.width > value.type.element.width else builder.trunc
+    return change(value, ir.VectorType(element, value.type.count))
+
+
+def shuffle(builder: Any, value: Any, lanes: Sequence[int]) -> Any:
+    return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes)))
+
+
+def splat(element: Any, number: int, lanes: int) -> Any:
+    return ir.Constant(ir.VectorType(element, lanes), [number] * lanes)
+
+
+@instruction
+def count_ones(_typing: Any, number: Any) -> Any:
+    return number(number), lambda _context, builder, _signature, values: builder.ctpop(values[0])
+
+
+@instruction
+def trailing_zeros(_typing: Any, number: Any) -> Any:
+    """For a number that is not zero."""
+    return number(number), lambda _context, builder, _signature, values: builder.cttz(
+        values[0], cgutils.true_bit
+    )
