@@ -1,0 +1,1 @@
+"""From a torch module to a Network: export, trace, remove dead work, calibrate, lower."""

@@ -1,0 +1,91 @@
+"""A population under construction, and the real numbers that its integers stand for."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from neuro.network import functions
+from neuro.network.arrays import Array
+from neuro.network.codes import CURRENT_LIMIT, LEVEL_FRACTION, Code
+from neuro.network.parts import Population, Role, Signal
+from neuro.network.tracing import Trace, Value
+
+Real = Array | float
+
+
+@dataclass(eq=False)
+class Draft:
+    name: str
+    size: int
+    once: bool
+    role: Role = "other"
+    groups: int = 1
+    per_token: bool = False
+    inputs: int = 0
+    outputs: list[tuple[Value, Code]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.trace = Trace(self.size)
+
+    def receive(self) -> Value:
+        """The program's next input."""
+        self.inputs += 1
+        return self.trace.input(self.inputs - 1)
+
+    def receive_current(self) -> Value:
+        return self.receive().saturate(CURRENT_LIMIT)
+
+    def send(self, levels: Value, code: Code) -> Signal:
+        self.outputs.append((levels.saturate(self.trace.constant(code.limit)), code))
+        return Signal(self.name, len(self.outputs) - 1)
+
+    def finish(self) -> Population:
+        return Population(
+            name=self.name,
+            size=self.size,
+            program=self.trace.program([levels for levels, _ in self.outputs]),
+            outputs=tuple(code for _, code in self.outputs),
+            parameters=self.trace.parameters,
+            constants=tuple(self.trace.constants),
+            groups=self.groups,
+            per_token=self.per_token,
+            once=self.once,
+            role=self.role,
+        )
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The real number `value × scale + offset` in each neuron of a draft.
+
+    Scales and offsets pile up here for free, and cost one multiplication when they are next needed.
+    """
+
+    home: Draft
+    value: Value
+    scale: Real
+    offset: Real = 0.0
+
+    def affine(self, scale: Real, shift: Real) -> "Fixed":
+        return Fixed(self.home, self.value, self.scale * scale, self.offset * scale + shift)
+
+    def in_steps(self, step: Real, centre: Real = 0.0) -> Value:
+        """(x − centre) / step, to the nearest integer."""
+        return functions.rescale(
+            self.value, np.asarray(self.scale / step), np.asarray((self.offset - centre) / step)
+        )
+
+    def spikes(self, code: Code, step: Real, centre: Real = 0.0) -> Signal:
+        return self.home.send(code.quantise(self.in_steps(step / 2**LEVEL_FRACTION, centre)), code)
+
+    def payloads(self, code: Code, step: Real, centre: Real = 0.0) -> Signal:
+        return self.home.send(self.in_steps(step, centre), code)
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A signal whose levels stand for `level × step + centre`."""
+
+    signal: Signal
+    step: Real
+    centre: Real = 0.0

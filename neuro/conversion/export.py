@@ -1,0 +1,174 @@
+"""Calls a user's module, and captures it with `torch.export`."""
+
+import copy
+import inspect
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from neuro.errors import ConversionError, InputError, first_line
+from neuro.network.host import is_argument_list, to_numpy
+
+
+@dataclass(frozen=True)
+class Call:
+    """One batch as the arguments of `forward`. The first `positional` are passed by position."""
+
+    arguments: dict[str, Any]
+    positional: int
+
+    @classmethod
+    def of(cls, model: nn.Module, batch: Any) -> "Call":
+        if isinstance(batch, Mapping):
+            # With labels, a Hugging Face model's first output would be its loss.
+            given, positional = {name: value for name, value in batch.items() if name != "labels"}, 0
+        else:
+            values = batch if is_argument_list(batch) else (batch,)
+            given = {_parameter_name(model, index): value for index, value in enumerate(values)}
+            positional = len(values)
+        return cls({name: _to_torch(name, value) for name, value in given.items()}, positional)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.arguments.items() if isinstance(value, Tensor)}
+
+    def first_output(self, model: nn.Module, **replaced: Tensor) -> Any:
+        items = list((self.arguments | replaced).items())
+        output = model(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
+        while isinstance(output, Mapping | tuple | list) and output:
+            output = next(iter(output.values() if isinstance(output, Mapping) else output))
+        return output
+
+
+def _parameter_name(model: nn.Module, index: int) -> str:
+    parameters = inspect.signature(model.forward).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[index] if index < len(names) else f"argument_{index}"
+
+
+def _to_torch(name: str, value: Any) -> Any:
+    if not isinstance(value, Tensor | np.ndarray | list):
+        return value
+    tensor = torch.tensor(to_numpy(name, value))
+    if tensor.is_floating_point():
+        return tensor.float()
+    return tensor if tensor.dtype == torch.bool else tensor.long()
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[nn.Module]:
+    """The model in eval mode, in float32 on the CPU. The user's own is left as it was."""
+    if any(
+        p.device.type != "cpu" or (p.is_floating_point() and p.dtype != torch.float32)
+        for p in model.parameters()
+    ):
+        model = copy.deepcopy(model).to("cpu", torch.float32)
+    modes = {module: module.training for module in model.modules()}
+    try:
+        yield model.eval()
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def run_source(model: nn.Module, call: Call) -> Tensor:
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            output = call.first_output(model)
+    except Exception as error:  # the user's code can raise anything
+        shapes = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in call.tensors.items())
+        raise InputError(
+            f"The source model fails on a batch of {shapes or 'no tensors'} ({first_line(error)}). "
+            "A batch must hold the arguments of its forward method, no longer than it takes."
+        ) from error
+    if not isinstance(output, Tensor):
+        raise ConversionError(f"The model's first output must be a tensor, not {type(output).__name__}.")
+    return output
+
+
+def require_finite_weights(model: nn.Module) -> None:
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        # A buffer may hold infinities on purpose, as an additive mask does.
+        broken = ~tensor.isfinite() if isinstance(tensor, nn.Parameter) else tensor.isnan()
+        if broken.any():
+            raise ConversionError(
+                f"The weights {name} hold {int(broken.sum())} NaN or infinite values. "
+                "Load a checkpoint from before training diverged."
+            )
+
+
+class _Wrapped(nn.Module):
+    """Takes a call's tensors as one list, and returns the first output alone."""
+
+    def __init__(self, model: nn.Module, call: Call) -> None:
+        super().__init__()
+        self.model, self.call = model, call
+
+    def forward(self, tensors: list[Tensor]) -> Any:
+        return self.call.first_output(self.model, **dict(zip(self.call.tensors, tensors, strict=True)))
+
+
+def source_path(path: str) -> str:
+    """A path inside the exported program as the user's model spells it."""
+    return path.partition(".")[2]
+
+
+def free_axes(tensor: Tensor) -> tuple[int, ...]:
+    """The axes that can stand for samples and tokens."""
+    if tensor.ndim == 3 and tensor.is_floating_point():
+        return 0, 1
+    return tuple({0, tensor.ndim - 1}) if tensor.ndim else ()
+
+
+def export(model: nn.Module, call: Call) -> ExportedProgram:
+    """The model's operators, for any number of samples and tokens that it allows."""
+    examples = []
+    for tensor in call.tensors.values():
+        # An axis of size 1 would be taken as fixed.
+        doubled = [
+            2 if axis in free_axes(tensor) and size == 1 else 1 for axis, size in enumerate(tensor.shape)
+        ]
+        if tensor.ndim == 2 and tensor.is_floating_point():
+            doubled[1] = 1
+        examples.append(tensor.repeat(doubled))
+    shapes = [dict.fromkeys(free_axes(tensor), Dim.AUTO) for tensor in examples]
+    try:
+        with _plain_attention(), _quiet():
+            return torch.export.export(_Wrapped(model, call), (examples,), dynamic_shapes=(shapes,))
+    except Exception as error:  # the user's code can raise anything
+        raise ConversionError(
+            f"torch.export cannot capture the model ({first_line(error)}). "
+            "Remove Python branches and loops that depend on a tensor's values."
+        ) from error
+
+
+@contextmanager
+def _plain_attention() -> Iterator[None]:
+    """Keep `nn.TransformerEncoder` from turning into one opaque operator."""
+    before = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(before)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A failed export logs pages of partial graph. The error says what matters."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(before)

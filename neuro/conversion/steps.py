@@ -1,0 +1,72 @@
+"""Chooses the step of the spike codes, by running candidates on the calibration data."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from neuro.conversion.graph import Graph
+from neuro.conversion.lowering import Lowering
+from neuro.engine import stages
+from neuro.engine.threads import thread_count
+from neuro.network.arrays import Array
+from neuro.network.host import Tokens, offsets
+from neuro.network.network import Network
+
+LARGEST_ALPHA = 0.18
+ERROR_BUDGET = 0.055
+_HALVINGS = 5
+_BISECTIONS = 3
+_WORTHWHILE = 0.95  # halving the step must cut the error at least to this share
+_TOKENS_FOR_LAYERS = 1024
+
+
+def largest_alpha(error_at: Callable[[float], float]) -> float:
+    """The coarsest step, at most 0.18 of a site's RMS, whose output error is within the budget.
+
+    Where rounding the weights alone breaks the budget, it stops once finer steps no longer help.
+    """
+    coarse = fine = LARGEST_ALPHA
+    for _ in range(_HALVINGS):
+        if error_at(fine) <= ERROR_BUDGET:
+            break
+        coarse, fine = fine, fine / 2
+    if error_at(fine) > ERROR_BUDGET:
+        tried = [LARGEST_ALPHA / 2**halvings for halvings in range(_HALVINGS + 1)]
+        return next(alpha for alpha in tried if _WORTHWHILE * error_at(alpha) <= min(map(error_at, tried)))
+    for _ in range(_BISECTIONS if fine < coarse else 0):
+        middle = math.sqrt(fine * coarse)
+        coarse, fine = (coarse, middle) if error_at(middle) <= ERROR_BUDGET else (middle, fine)
+    return fine
+
+
+def output_error(network: Network, batches: Sequence[Tokens], expected: Array) -> float:
+    """The relative RMS error, with each row's mean removed, since softmax ignores it."""
+    readout = network.readout
+    runs = (stages.simulate(network, tokens, (), thread_count(None)) for tokens in batches)
+    found = np.concatenate([run.levels[readout.source] for run in runs]) * readout.unit
+    if expected.shape[1] > 1:
+        found, expected = (x - x.mean(axis=1, keepdims=True) for x in (found, expected))
+    return _ratio(np.square(found - expected).sum(), np.square(expected).sum())
+
+
+def layer_errors(graph: Graph, lowering: Lowering, batches: Sequence[Tokens]) -> dict[str, float]:
+    """The relative RMS error of what each population sends, on the first batches."""
+    squares: dict[str, Array] = defaultdict(lambda: np.zeros(2))
+    observers = defaultdict(list)
+    for name, (node, sent) in lowering.observed.items():
+        observers[node].append((name, sent))
+    for tokens, before in zip(batches, offsets(np.array([t.lengths.sum() for t in batches])), strict=True):
+        if before >= _TOKENS_FOR_LAYERS:
+            break
+        levels = stages.simulate(lowering.network, tokens, (), thread_count(None)).levels
+        for node, value in graph.evaluate([tokens]):
+            for name, sent in observers[node]:
+                expected, found = value.numpy(), levels[sent.signal] * sent.step + sent.centre
+                squares[name] += np.square(found - expected).sum(), np.square(expected).sum()
+    return {p.name: _ratio(*squares[p.name]) for p in lowering.network.populations if p.name in squares}
+
+
+def _ratio(error: float, signal: float) -> float:
+    return math.sqrt(error / signal) if signal else math.sqrt(error)
