@@ -5,35 +5,57 @@ intermediate value in registers. A later phase works earlier values out again, w
 storing them. The graph goes straight to LLVM; no source text is made or run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from hashlib import sha256
+from types import FunctionType
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from neuro.engine import vector
-from neuro.engine.vector import I32, I64, instruction
+from neuro.engine.vector import I32, I64, instruction, kernel
 from neuro.network.arrays import Array
 from neuro.network.operators import REDUCTIONS
 from neuro.network.program import Program, Step
 
 _LANES = 8
 
-Kernel = Callable[[tuple[Array, ...], tuple[Array, ...], Array, Array, Array, int], int]
+
+def run_program(
+    program: Program,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    parameters: Array,
+    constants: Array,
+    lengths: Array,
+) -> int:
+    """Fill the outputs, and return the number of saturations.
+
+    Inputs and outputs are `[tokens, groups, neurons]`, and parameters `[parameters, groups, neurons]`.
+    The first input has the neurons in use; the others may have more. `lengths` is that of each
+    token's sample.
+    """
+    arrays = (parameters, constants, *inputs, *outputs)
+    return _compiled(program, tuple(array.dtype.str for array in arrays))(arrays, lengths)
+
+
+def _each_group(arrays: Any, lengths: Array) -> int:
+    tokens, groups, neurons = arrays[2].shape
+    saturations = 0
+    for token in range(tokens):
+        for group in range(groups):
+            saturations += _run_group(arrays, (token, group, lengths[token], neurons))
+    return saturations
+
+
+_run_group: Any = None  # each compiled copy of `_each_group` has its own
 
 
 @lru_cache(maxsize=256)
-def compile_program(program: Program) -> Kernel:
-    """A kernel that fills the outputs and returns the number of saturations.
-
-    It takes inputs and outputs as `[tokens, groups, neurons]`, parameters as
-    `[parameters, groups, neurons]`, the constants, each token's sample length, and the number of
-    neurons in use in each group.
-    """
-
+def _compiled(program: Program, dtypes: tuple[str, ...]) -> Callable[[Any, Array], int]:
     @instruction
     def run_group(_typing: Any, arrays: Any, place: Any) -> Any:
         def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -41,16 +63,10 @@ def compile_program(program: Program) -> Kernel:
 
         return types.int64(arrays, place), write
 
-    def run(inputs: Any, outputs: Any, parameters: Any, constants: Any, lengths: Any, neurons: int) -> int:
-        saturations = 0
-        for token in range(len(lengths)):
-            for group in range(parameters.shape[1]):
-                place = (token, group, lengths[token], neurons)
-                saturations += run_group((parameters, constants, *inputs, *outputs), place)
-        return saturations
-
-    compiled: Kernel = numba.njit(run, nogil=True)
-    return compiled
+    # Numba keeps a kernel on disk under its name, so the copy is named after what it computes.
+    copy = FunctionType(_each_group.__code__, globals() | {"_run_group": run_group})
+    copy.__qualname__ = f"program_{sha256(repr((program, dtypes)).encode()).hexdigest()[:24]}"
+    return kernel(copy)
 
 
 class _GroupWriter:

@@ -40,12 +40,10 @@ class Panels:
     def pack(cls, synapses: Array) -> "Panels":
         """From `[heads, pre, post]`."""
         heads, inputs, neurons = synapses.shape
-        pairs, panels = -(-inputs // 2), -(-neurons // _TILE_NEURONS)
-        padded = np.zeros((heads, 2 * pairs, panels * _TILE_NEURONS), np.int8)
-        padded[:, :inputs, :neurons] = synapses
-        tiled = padded.reshape(heads, pairs, 2, panels, _TILE_NEURONS).transpose(0, 3, 1, 4, 2)
-        weights = np.ascontiguousarray(tiled).reshape(heads, panels, pairs, 2 * _TILE_NEURONS)
-        return cls(weights, neurons, np.count_nonzero(synapses, axis=2))
+        shape = heads, -(-neurons // _TILE_NEURONS), -(-inputs // 2), 2 * _TILE_NEURONS
+        panels = cls(np.zeros(shape, np.int8), neurons, np.zeros((heads, inputs), np.int64))
+        _pack(synapses, panels.weights, panels.fan_out)
+        return panels
 
     def currents(self, levels: Array) -> Array:
         """int64 `[tokens, heads, post]` from `[tokens, heads, pre]`."""
@@ -62,6 +60,20 @@ class Panels:
         sums = np.zeros((rows, heads, panels * _TILE_NEURONS), np.int64)
         _multiply(padded, self.weights, sums)
         return np.ascontiguousarray(sums[:tokens, :, : self.neurons])
+
+
+@kernel
+def _pack(synapses: Array, weights: Array, fan_out: Array) -> None:
+    heads, inputs, neurons = synapses.shape
+    for head in range(heads):
+        for first in range(0, neurons, _TILE_NEURONS):
+            panel = weights[head, first // _TILE_NEURONS]
+            for axon in range(inputs):
+                pair, used = panel[axon // 2, axon % 2 :], 0
+                for lane, weight in enumerate(synapses[head, axon, first : first + _TILE_NEURONS]):
+                    pair[2 * lane] = weight
+                    used += weight != 0
+                fan_out[head, axon] += used
 
 
 @kernel
@@ -120,24 +132,32 @@ def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
     return builder.add(even, odd)
 
 
-@kernel
-def spike_mask(level: int) -> np.int32:
-    """Bit k is set if the powers-of-two code of this level has a spike worth ±2^k."""
-    magnitude = np.int32(abs(level))
-    return np.int32((np.int32(3 * magnitude) ^ magnitude) >> 1)
-
-
 def spikes_per_neuron(levels: Array, code: Code) -> Array:
     """The spikes of each column of `[tokens, neurons]`."""
-    return _count_spikes(levels, isinstance(code, PowersOfTwo))
+    if isinstance(code, PowersOfTwo):
+        return _count_digits(levels)
+    return np.asarray(np.count_nonzero(levels, axis=0))
+
+
+@instruction
+def spike_mask(_typing: Any, level: Any) -> Any:
+    """Bit k is set if the powers-of-two code of a level has a spike worth ±2^k.
+
+    It is (3n xor n) / 2, written here in 32 bits because Numba would widen it to 64.
+    """
+
+    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        n = context.cast(builder, values[0], level, types.int32)
+        return builder.lshr(builder.xor(builder.mul(n, I32(3)), n), I32(1))
+
+    return types.int32(level), write
 
 
 @kernel
-def _count_spikes(levels: Array, powers_of_two: bool) -> Array:
-    spikes = np.zeros(levels.shape[1], np.int32)
-    for row in levels:
-        for neuron in range(len(row)):
-            spikes[neuron] += (
-                count_ones(spike_mask(row[neuron])) if powers_of_two else np.int32(row[neuron] != 0)
-            )
+def _count_digits(levels: Array) -> Array:
+    tokens, neurons = levels.shape
+    spikes = np.zeros(neurons, np.int32)
+    for token in range(tokens):
+        for neuron in range(neurons):
+            spikes[neuron] += count_ones(spike_mask(levels[token, neuron]))
     return spikes
