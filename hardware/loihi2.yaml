@@ -1,0 +1,198 @@
+# "Second-hand" marks a figure that was read in someone else's quotation of the source named.
+format: 1
+type: chip
+name: Loihi 2
+description: >-
+  Intel's second neuromorphic research chip. No energy for a single event is published, so one all-in figure,
+  measured on a small convolutional network, pays for most events.
+process_nm:
+  value: 7
+  kind: assumed
+  source: >-
+    The process is Intel 4, in Intel, Loihi 2 technology brief, 2021 (second-hand); it is counted here as a
+    7 nm class node.
+area_mm2:
+  value: 31
+  kind: datasheet
+  source: Intel, Loihi 2 technology brief, 2021 (second-hand)
+
+supports:
+  graded_spikes:
+    value: true
+    kind: datasheet
+    source: Payloads of up to 32 bits, in Intel, Loihi 2 technology brief, 2021 (second-hand).
+  synapse_writes:
+    value: true
+    kind: assumed
+    source: >-
+      No published interface lets one core write keys and values into another's synapses while it runs.
+  neuron_programs:
+    value: true
+    kind: assumed
+    source: >-
+      Neurons are microcoded, and fixed-point norms have run on it (Abreu et al., arXiv:2503.18002,
+      second-hand). That its microcode holds our 64-bit sums and tables is not known.
+
+capacity:
+  cores:
+    value: 120
+    kind: derived
+    source: >-
+      Of 128 on the die. 140,544 cores on 1,152 chips in Intel's Hala Point figures (eeNews Europe, 'Intel
+      breaks a billion neurons') is 122 a chip, rounded down to whole routers.
+  cores_per_router:
+    value: 4
+    kind: datasheet
+    source: Intel, Loihi 2 technology brief, 2021 (second-hand)
+  mesh_rows:
+    value: 4
+    kind: datasheet
+    source: 8 by 4 routers, in Intel, Loihi 2 technology brief, 2021 (second-hand).
+  core_neurons:
+    value: 8192
+    kind: datasheet
+    source: Intel, Loihi 2 technology brief, 2021 (second-hand)
+  core_memory_bytes:
+    value: 196608
+    kind: datasheet
+    source: 192 KB, in Intel, Loihi 2 technology brief, 2021 (second-hand).
+  core_synapse_bytes:
+    value: 131072
+    kind: datasheet
+    source: >-
+      128 KB, in Intel, Loihi 2 technology brief, 2021 (second-hand). A dense int8 synapse is taken to need
+      one byte.
+  core_axons_in:
+    value: 4096
+    kind: assumed
+    source: Loihi 1's limit, in Davies et al., IEEE Micro 38(1), 2018 (second-hand).
+  core_axons_out:
+    value: 4096
+    kind: assumed
+    source: Loihi 1's limit, in Davies et al., IEEE Micro 38(1), 2018 (second-hand).
+  address_bits:
+    value: 24
+    kind: assumed
+    source: >-
+      Enough to name one of 4,096 axons on one of 128 cores on one of 32 chips. No message format is
+      published.
+
+energy:
+  static_mw:
+    value: 250
+    range: [178, 309]
+    kind: measured
+    source: >-
+      The mean and extremes of four runs saved in the PilotNet benchmark notebooks of lava-nc/lava-dl.
+  synop_pj:
+    value: 25
+    range: [15.5, 30.1]
+    covers: [neuron_update, idle_neuron, spike, message, hop, barrier]
+    kind: fitted
+    source: >-
+      All dynamic energy over 2.27 million synaptic operations a step, in three runs in the saved outputs of
+      pilotnet_snn/benchmark.ipynb in lava-nc/lava-dl: 15.5, 29.5 and 30.1 pJ. That network sweeps one
+      neuron for every 14 synaptic operations; a run that sweeps more is billed too little.
+  payload_bit_pj:
+    value: 0.025
+    range: [0, 0.1]
+    kind: assumed
+    source: >-
+      An eighth of an 8-bit multiplication in Horowitz, ISSCC 2014, 45 nm (second-hand). The all-in figure
+      was measured with spikes that have no payload.
+  synapse_write_pj:
+    value: 120
+    range: [25, 120]
+    kind: assumed
+    source: >-
+      Loihi 1's synapse update under STDP, pre-silicon, in Davies et al., IEEE Micro 38(1), 2018
+      (second-hand). The low end is one synaptic operation.
+  program_add_pj:
+    value: 10.8
+    range: [2, 10.8]
+    kind: assumed
+    source: >-
+      One step of a program is billed as one neuron operation at the bound that Intel's Hala Point figures
+      (eeNews Europe, 'Intel breaks a billion neurons') give: 2,600 W over 240 T a second.
+  program_multiply_pj:
+    value: 10.8
+    range: [2, 10.8]
+    kind: assumed
+    source: The same as program_add_pj.
+  program_lookup_pj:
+    value: 10.8
+    range: [2, 10.8]
+    kind: assumed
+    source: The same as program_add_pj.
+  chip_hop_pj:
+    value: 96
+    range: [32, 640]
+    kind: assumed
+    source: >-
+      3 pJ a bit for a 32-bit word. No figure for a neuromorphic chip was found. The top of the range is a
+      32-bit DRAM access in Horowitz, ISSCC 2014, 45 nm (second-hand).
+  buffer_byte_pj:
+    value: 1.25
+    range: [1.25, 12.5]
+    kind: derived
+    source: >-
+      A quarter of a 32-bit read from 8 KB of SRAM, and from 1 MB at the high end, in Horowitz, ISSCC 2014,
+      45 nm (second-hand).
+
+time:
+  synop_ns:
+    value: 1.0
+    range: [0.7, 1.03]
+    kind: fitted
+    source: >-
+      Step times over the busiest core's operations, in the saved outputs of pilotnet_snn/benchmark.ipynb in
+      lava-nc/lava-dl. The low end is Loihi 1's 3.5 ns over the factor of 5 in Intel, Loihi 2 technology
+      brief, 2021 (second-hand).
+  synapse_write_ns:
+    value: 6.1
+    range: [1.0, 6.1]
+    kind: assumed
+    source: >-
+      Loihi 1's synapse update, in Davies et al., IEEE Micro 38(1), 2018 (second-hand). The low end is one
+      synaptic operation.
+  neuron_ns:
+    value: 2.65
+    range: [2.65, 4.2]
+    kind: derived
+    source: >-
+      Half of Loihi 1's inactive update, and of its active one at the high end, in Davies et al., IEEE Micro
+      38(1), 2018 (second-hand). The factor is from Intel, Loihi 2 technology brief, 2021 (second-hand).
+  program_op_ns:
+    value: 2.65
+    range: [1.0, 4.2]
+    kind: assumed
+    source: One step of a program takes as long as one neuron update.
+  hop_ns:
+    value: 3.5
+    kind: measured
+    source: >-
+      Loihi 2's effective link bandwidth for a 32-bit word, in Timcheck et al., arXiv:2601.10035, figure
+      4(d) (second-hand).
+  chip_hop_ns:
+    value: 5.5
+    range: [0.92, 22]
+    kind: derived
+    source: >-
+      5 TB/s between 1,152 chips in Intel's Hala Point figures (eeNews Europe, 'Intel breaks a billion
+      neurons'), with each chip's share taken to be split over six ports. The low end gives one link the
+      whole share, and the high end a quarter of a port.
+  barrier_ns:
+    value: 200
+    range: [200, 465]
+    kind: datasheet
+    source: >-
+      Loihi 2's shortest chip-wide timestep in Intel, Loihi 2 technology brief, 2021 (second-hand). The high
+      end is Loihi 1's barrier over 32 tiles in Davies et al., IEEE Micro 38(1), 2018 (second-hand).
+  multi_chip_barrier_ns:
+    value: 1450
+    range: [200, 5800]
+    kind: derived
+    source: >-
+      The 5.8 µs timestep of 32 Loihi 1 chips in Frady et al., NICE 2020 (second-hand), over the 4 times
+      faster chip-to-chip signalling in Intel, Loihi 2 technology brief, 2021 (second-hand). The low end is
+      a single chip's.

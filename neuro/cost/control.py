@@ -1,0 +1,45 @@
+"""The control: the same model in int8 without spikes, on the same kind of cores.
+
+Every activation travels as one 8-bit value and is multiplied by every non-zero weight. It is priced
+and never simulated, so it shows what spikes save and says nothing of accuracy.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from neuro.cost.devices import Chip
+from neuro.cost.chip import price
+from neuro.cost.ledger import Ledger
+from neuro.cost.mapping import Mapping
+from neuro.cost.usage import measure
+from neuro.engine.run import Run
+from neuro.network.codes import Graded
+from neuro.network.network import Network
+from neuro.network.parts import Population, Signal, Synaptic
+from neuro.network.program import Program, Step
+
+_INT8 = Graded(8)
+
+
+def estimate(run: Run, chip: Chip, threads: int) -> Ledger:
+    sites = {p.source for p in run.network.projections if isinstance(p, Synaptic)}
+    twin = run.network.derived("control", lambda: _without_spikes(run.network, sites))
+    levels = run.levels | {site: np.ones_like(run.levels[site]) for site in sites}
+    return price(measure(Mapping.of(twin, chip), levels, run.lengths, threads), chip)
+
+
+def _without_spikes(network: Network, sites: set[Signal]) -> Network:
+    def in_int8(population: Population) -> Population:
+        steps, outputs = list(population.program.steps), list(population.program.outputs)
+        codes = list(population.outputs)
+        for site in sorted(sites):
+            if site.population == population.name:
+                steps += [
+                    Step("literal", value=_INT8.limit),
+                    Step("saturate", (outputs[site.output], len(steps))),
+                ]
+                outputs[site.output], codes[site.output] = len(steps) - 1, _INT8
+        return replace(population, program=Program(tuple(steps), tuple(outputs)), outputs=tuple(codes))
+
+    return replace(network, populations=tuple(map(in_int8, network.populations)))

@@ -1,0 +1,222 @@
+"""Lists what happens in one layer of a mapped run: each event, on which core, in which tick."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from neuro.cost.mapping import Mapping, reach
+from neuro.cost.mesh import CHIP_LINKS, Routes
+from neuro.cost.partition import level_bytes
+from neuro.cost.tally import tally
+from neuro.engine.run import levels_on, sample_rows
+from neuro.network.arrays import Array
+from neuro.network.host import positions
+from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write, Written
+from neuro.network.timetable import Timetable
+
+_SUM_BITS = 64  # partial sums and reductions are exact
+
+
+class When(NamedTuple):
+    """Where rows of counts fall in time: each sample's first slot and number of rows, and the first tick."""
+
+    slots: Array
+    tokens: Array
+    tick: int
+
+
+class Load(NamedTuple):
+    """`[rows, ticks]`: the work of one kind on the layer's busiest core."""
+
+    resource: str
+    when: When
+    counts: Array
+
+
+class Traffic(NamedTuple):
+    """`[rows, ticks, senders]`: the words that each sender puts on each of its routes."""
+
+    routes: Routes
+    when: When
+    words: Array
+
+
+@dataclass
+class LayerEvents:
+    """The events of one population and of the projections into it.
+
+    Attributes:
+        spikes: Those that arrive, by signal. They are billed to their source.
+        core_synops: For each of its cores.
+    """
+
+    mapping: Mapping
+    population: Population
+    timetable: Timetable
+    levels: dict[Signal, Array]
+    counts: Counter[str] = field(default_factory=Counter)
+    spikes: dict[Signal, int] = field(default_factory=dict)
+    loads: list[Load] = field(default_factory=list)
+    traffic: list[Traffic] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._network, self._lengths = self.mapping.network, self.timetable.lengths
+        self._tiling = self.mapping.tilings[self.population.name]
+        self._tokens = self.population.tokens(self._lengths)
+        self.core_synops = np.zeros(self._tiling.cores, np.int64)
+        self.in_use = self._neurons_in_use()
+        for projection in self._network.into(self.population.name):
+            self._buffer(projection)
+            if isinstance(projection, Synaptic):
+                self._spikes(projection)
+            elif isinstance(projection, Write):
+                self._writes(projection)
+            else:
+                self._values(projection)
+        self._partial_sums()
+        self._program()
+        self.counts["neuron_update"] = int(self.timetable.updates(self.population).sum())
+
+    def _neurons_in_use(self) -> Array:
+        """`[samples, slices]`."""
+        group = self.population.size // self.population.groups
+        used = self.population.in_use(self._lengths)[:, np.newaxis] // self.population.groups
+        whole, rest = np.divmod(self._tiling.edges, group)
+        return np.diff(whole * used + np.minimum(rest, used), axis=1)
+
+    def _arrival(self, projection: Projection) -> When:
+        ticks = self._network.code(projection.source).ticks
+        timetable = self.timetable
+        return When(timetable.departure(projection), timetable.carried(projection), timetable.window - ticks)
+
+    def _own(self, tick: int) -> When:
+        return When(self.timetable.start[self.population.name], self._tokens, tick)
+
+    def _send(self, event: str, routes: Routes, when: When, events: Array, payload_bits: int) -> None:
+        words = self.mapping.words(payload_bits)
+        sent = events.sum(axis=(0, 1), dtype=np.int64)
+        self.counts[event] += int(sent.sum()) * routes.receivers
+        for links in routes.links.values():
+            crossings = words * sent @ links.astype(np.int64)
+            self.counts["chip_hop"] += int(crossings[:CHIP_LINKS].sum())
+            self.counts["hop"] += int(crossings[CHIP_LINKS:].sum())
+        self.traffic.append(Traffic(routes, when, np.multiply(events, words, dtype=np.int32)))
+
+    def _buffer(self, projection: Projection) -> None:
+        """A token that waits is written once and read once."""
+        waiting = self.timetable.carried(projection) * (self.timetable.buffered(projection) > 0)
+        neurons = self._network[projection.source.population].in_use(self._lengths)
+        self.counts["buffer_byte"] += (
+            2 * int(waiting @ neurons) * level_bytes(self._network.code(projection.source).bits)
+        )
+
+    def _spikes(self, projection: Synaptic) -> None:
+        code, fan, when = (
+            self._network.code(projection.source),
+            self.mapping.fan(projection),
+            self._arrival(projection),
+        )
+        levels, senders = (
+            levels_on(self._network, projection, self.levels, self._lengths),
+            int(fan.sender.max()) + 1,
+        )
+        if isinstance(projection, Dense):
+            spikes, synops = tally(levels, code, fan.sender, senders, self.mapping.dense_reach(projection))
+        else:
+            written, tallies = self.levels[self._network.writer(projection.target)], []
+            for rows, own in zip(sample_rows(when.tokens), sample_rows(self._lengths), strict=True):
+                synapses = projection.synapses(written[own])
+                heads, inputs, _ = synapses.shape
+                sent = (
+                    levels[rows]
+                    .reshape(rows.stop - rows.start, heads, -1)[..., :inputs]
+                    .reshape(-1, heads * inputs)
+                )
+                sender = fan.sender.reshape(heads, -1)[:, :inputs].ravel()
+                tallies.append(
+                    tally(np.ascontiguousarray(sent), code, sender, senders, reach(self._tiling, synapses))
+                )
+            spikes, synops = map(np.concatenate, zip(*tallies, strict=True))
+
+        graded = code.kind == "graded"
+        self.core_synops += synops.sum(axis=(0, 1), dtype=np.int64)[: self._tiling.cores]
+        self.counts["synop"] = int(self.core_synops.sum())
+        self.counts["payload_bit"] = self.counts["synop"] * code.bits * graded
+        self.spikes[projection.source] = int(spikes.sum(dtype=np.int64))
+        self.loads.append(Load("synop", when, synops.max(axis=2)))
+        self._send("message", fan.routes, when, spikes, code.bits if graded else 1)
+
+    def _values(self, projection: Projection) -> None:
+        """Each neuron sends its level to its counterpart, zero or not."""
+        fan, when = self.mapping.fan(projection), self._arrival(projection)
+        events = np.tile(np.bincount(fan.sender), (when.tokens.sum(), 1, 1))
+        self._send("message", fan.routes, when, events, self._network.code(projection.source).bits)
+
+    def _writes(self, projection: Write) -> None:
+        """Each channel of a key or value goes to the core that has its synapse for that token."""
+        tiling, source = self._tiling, self.mapping.tilings[projection.source.population]
+        channels, tokens = np.arange(source.edges[-1]), np.arange(self._lengths.max())[:, np.newaxis]
+        synapses = self._network.synapses(projection.target)
+        if isinstance(synapses, Written) and synapses.holds == "keys":
+            heads, axons = np.divmod(channels, tiling.block.fan_in)
+            cores = tiling.core(heads * tiling.block.fan_out + tokens, axons)
+        else:
+            cores = tiling.core(channels, tokens)
+        # Most tokens go the same way as the one before, so each way is routed once.
+        changes = np.append(True, (cores[1:] != cores[:-1]).any(axis=1))
+        ways, way = cores[changes], (np.cumsum(changes) - 1)[positions(self._lengths)]
+        fan = self.mapping.gather(np.tile(source.home(channels), len(ways)), ways.reshape(-1, 1))
+        events = np.array(
+            [np.bincount(row, minlength=fan.sender.max() + 1) for row in fan.sender.reshape(ways.shape)]
+        )
+        busiest = np.array([np.bincount(row).max() for row in ways])
+
+        when = self._arrival(projection)
+        self.counts["synapse_write"] = len(way) * len(channels)
+        self.loads.append(Load("synapse_write", when, busiest[way, np.newaxis]))
+        self._send(
+            "message", fan.routes, when, events[way, np.newaxis], self._network.code(projection.source).bits
+        )
+
+    def _by_token(self, by_sample: Array) -> Array:
+        """`[samples, ...]` as `[rows, 1 tick, ...]`."""
+        return np.repeat(by_sample, self._tokens, axis=0)[:, np.newaxis]
+
+    def _partial_sums(self) -> None:
+        tiling, helpers = self._tiling, self._tiling.parts - 1
+        if helpers:
+            homes = np.repeat(tiling.homes, helpers)
+            routes = self.mapping.mesh.route(
+                homes + np.arange(len(homes)) % helpers + 1, homes[:, np.newaxis]
+            )
+            events = self._by_token(np.repeat(self.in_use, helpers, axis=1))
+            self._send("partial_sum", routes, self._own(self.timetable.window), events, _SUM_BITS)
+            self.counts["program_add"] += int(events.sum())
+
+    def _program(self) -> None:
+        """A group's first core does the steps that its neurons share, and is the root of its reductions."""
+        tiling, mesh = self._tiling, self.mapping.mesh
+        group = self.population.size // self.population.groups
+        groups_rooted = np.diff(-(-tiling.edges // group))
+        roots = tiling.home(tiling.edges[:-1] // group * group)
+        leaves = roots != tiling.homes
+        for phase, work in enumerate(self.population.program.work):
+            tick = self.timetable.phase_tick(phase)
+            for unit in work.per_neuron | work.per_group:
+                on_slices = self.in_use * work.per_neuron[unit] + groups_rooted * work.per_group[unit]
+                self.counts[f"program_{unit}"] += int(self._tokens @ on_slices.sum(axis=1))
+            on_slices = self.in_use * work.per_neuron.total() + groups_rooted * work.per_group.total()
+            self.loads.append(Load("program_op", self._own(tick), self._by_token(on_slices.max(axis=1))))
+            if work.reductions and leaves.any():
+                events = self._by_token((self.in_use[:, leaves] > 0) * work.reductions)
+                ends = tiling.homes[leaves], roots[leaves]
+                for delay, (start, end) in enumerate((ends, ends[::-1])):
+                    self._send(
+                        "reduction",
+                        mesh.route(start, end[:, np.newaxis]),
+                        self._own(tick + delay),
+                        events,
+                        _SUM_BITS,
+                    )

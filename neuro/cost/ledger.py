@@ -1,0 +1,100 @@
+"""The bill for a run: count times unit cost, by layer and kind of event."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.network.arrays import Array
+
+WHOLE_DEVICE = "(device)"  # the layer of costs that belong to no one layer
+
+
+class Row(NamedTuple):
+    """One line of a ledger, as a mean for one sample."""
+
+    layer: str
+    event: str
+    count: float  # type: ignore[assignment]
+    energy_j: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ledger:
+    """Sums over samples. Ledgers of one device add, and every property is a mean for one sample.
+
+    A range has every constant at its low end, and then at its high end.
+
+    Attributes:
+        counts, energies: For each layer and event. Energies are low, nominal and high joules.
+        seconds: Low, nominal and high.
+        batch: The samples that share each latency.
+        saturated: For a chip, the same samples in an unbroken stream.
+    """
+
+    device: str
+    samples: int
+    counts: dict[tuple[str, str], float]
+    energies: dict[tuple[str, str], Array]
+    seconds: Array
+    batch: int = 1
+    cores: int = 0
+    chips: int = 0
+    saturated: "Ledger | None" = None
+
+    def __add__(self, other: "Ledger") -> "Ledger":
+        if (self.device, self.batch, self.cores) != (other.device, other.batch, other.cores):
+            raise InputError(f"Only ledgers of one network, device and batch add, not {self} and {other}.")
+        keys = self.counts | other.counts
+        return replace(
+            self,
+            samples=self.samples + other.samples,
+            counts={key: self.counts.get(key, 0) + other.counts.get(key, 0) for key in keys},
+            energies={key: np.add(self.energies.get(key, 0), other.energies.get(key, 0)) for key in keys},
+            seconds=self.seconds + other.seconds,
+            saturated=self.saturated + other.saturated if self.saturated and other.saturated else None,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Ledger for {self.device}: {self.energy_j:.3g} J a sample, {self.latency_s:.3g} s>"
+
+    @property
+    def rows(self) -> list[Row]:
+        return [
+            Row(*key, count / self.samples, float(self.energies[key][1]) / self.samples)
+            for key, count in self.counts.items()
+        ]
+
+    def energy_span(self, event: str | None = None) -> Array:
+        """Low, nominal and high joules, of everything or of one kind of event."""
+        chosen = [energy for (_, kind), energy in self.energies.items() if event in (None, kind)]
+        return np.asarray(np.sum(chosen, axis=0) / self.samples)
+
+    @property
+    def energy_j(self) -> float:
+        """On a chip, of one sample alone. On a GPU, a sample's share of its batch."""
+        return float(self.energy_span()[1])
+
+    @property
+    def energy_range_j(self) -> tuple[float, float]:
+        low, _, high = self.energy_span().tolist()
+        return low, high
+
+    @property
+    def latency_s(self) -> float:
+        """On a chip, of one sample alone. On a GPU, of the whole batch."""
+        return float(self.seconds[1] / self.samples)
+
+    @property
+    def latency_range_s(self) -> tuple[float, float]:
+        low, _, high = (self.seconds / self.samples).tolist()
+        return low, high
+
+    @property
+    def saturated_energy_j(self) -> float:
+        return (self.saturated or self).energy_j
+
+    @property
+    def throughput_per_s(self) -> float:
+        return self.batch / (self.saturated or self).latency_s

@@ -1,0 +1,93 @@
+"""A network on a chip's cores: what it asks of the chip, where it lies, and the routes of its spikes."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from neuro.cost.devices import Chip
+from neuro.cost.mesh import Mesh, Routes
+from neuro.cost.partition import Tiling, partition
+from neuro.cost.tally import LANES
+from neuro.errors import MappingError
+from neuro.network.arrays import Array
+from neuro.network.network import Network
+from neuro.network.parts import Dense, Projection, Synaptic, Write
+
+
+@dataclass(frozen=True, eq=False)
+class Fan:
+    """How a projection's source neurons send: those on one core with the same receivers are one sender."""
+
+    sender: Array
+    routes: Routes
+
+
+class Mapping:
+    """Where a network lies on chips of one shape. Unit costs play no part in it."""
+
+    def __init__(self, network: Network, chip: Chip) -> None:
+        self.network = network
+        self.mesh = Mesh.of(chip.capacity)
+        self.address_bits = chip.capacity.address_bits.value
+        self.tilings = partition(network, chip)
+        self.cores = sum(tiling.cores for tiling in self.tilings.values())
+        self.chips = -(-self.cores // self.mesh.cores_per_chip)
+        self.fan = cache(self._fan)
+        self.dense_reach = cache(self._dense_reach)
+
+    @classmethod
+    def of(cls, network: Network, chip: Chip) -> "Mapping":
+        for feature, layer in features_used(network).items():
+            if not getattr(chip.supports, feature).value:
+                raise MappingError(
+                    f"{chip.name} does not support {feature}, which layer {layer!r} needs. "
+                    "Choose another chip, or set it to true with kind: assumed in a copy of the chip's file."
+                )
+        return network.derived(chip.capacity, lambda: cls(network, chip))
+
+    def words(self, payload_bits: int) -> int:
+        """The 32-bit words of a message."""
+        return -(-(self.address_bits + payload_bits) // 32)
+
+    def _fan(self, projection: Projection) -> Fan:
+        source, target = self.tilings[projection.source.population], self.tilings[projection.target]
+        neurons = np.arange(source.edges[-1])
+        receivers = target.receivers if isinstance(projection, Synaptic) else target.home(neurons)
+        return self.gather(source.home(neurons), receivers.reshape(len(neurons), -1))
+
+    def gather(self, sources: Array, receivers: Array) -> Fan:
+        """Route from each source core to its row of `receivers`, which the row's first entry stands for."""
+        _, first, sender = np.unique(
+            sources * self.cores + receivers[:, 0], return_index=True, return_inverse=True
+        )
+        return Fan(sender, self.mesh.route(sources[first], receivers[first]))
+
+    def _dense_reach(self, projection: Dense) -> Array:
+        return reach(self.tilings[projection.target], projection.weights.T[np.newaxis])
+
+
+def reach(tiling: Tiling, synapses: Array) -> Array:
+    """`[inputs, cores]`: the non-zero synapses of each input on each of the population's cores.
+
+    `synapses` is the part in use of `[heads, pre, post]`. Cores are padded to whole vectors.
+    """
+    heads, inputs, neurons = synapses.shape
+    cuts = tiling.cuts[tiling.cuts < neurons]
+    pieces = np.split(synapses != 0, cuts[1:], axis=2)
+    counts = np.stack([piece.sum(axis=2, dtype=np.int32) for piece in pieces], axis=2)
+    table = np.zeros((heads, inputs, -(-tiling.cores // LANES) * LANES), np.int32)
+    np.put_along_axis(table, tiling.receivers[:, :inputs, : len(cuts)] - tiling.first_core, counts, axis=2)
+    return table.reshape(heads * inputs, -1)
+
+
+def features_used(network: Network) -> dict[str, str]:
+    """Each feature that a network needs of a chip, with the first layer that needs it."""
+    graded = [p.target for p in network.projections if network.code(p.source).kind == "graded"]
+    writes = [p.target for p in network.projections if isinstance(p, Write)]
+    layers = {
+        "neuron_programs": [p.name for p in network.populations],
+        "graded_spikes": graded,
+        "synapse_writes": writes,
+    }
+    return {feature: names[0] for feature, names in layers.items() if names}

@@ -1,0 +1,90 @@
+"""Places cores on routers, and finds the links that a message crosses.
+
+Chips stand in a row, with one link each way between neighbours. Cores fill each chip's routers
+column by column, up one and down the next, so that stages which follow each other lie close. A
+message goes along its row and then along its column.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro.cost.devices import Capacity
+from neuro.engine.vector import kernel
+from neuro.network.arrays import Array
+
+CHIP_LINKS = 2  # a chip's first links are those to its eastern and western neighbours
+_EAST, _WEST, _NORTH, _SOUTH = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """Where the messages of some senders go. One event at a sender is a message to each receiver.
+
+    Attributes:
+        receivers: How many each sender has.
+        links: For each chip that is touched, `[senders, links]`: the messages on each link.
+    """
+
+    receivers: int
+    links: dict[int, Array]
+
+
+@dataclass(frozen=True)
+class Mesh:
+    cores_per_chip: int
+    cores_per_router: int
+    rows: int
+
+    @classmethod
+    def of(cls, capacity: Capacity) -> "Mesh":
+        return cls(capacity.cores.value, capacity.cores_per_router.value, capacity.mesh_rows.value)
+
+    @property
+    def columns(self) -> int:
+        """Of routers on one chip."""
+        return -(-self.cores_per_chip // (self.cores_per_router * self.rows))
+
+    @property
+    def links_per_chip(self) -> int:
+        return CHIP_LINKS + 4 * self.columns * self.rows
+
+    def place(self, cores: Array) -> tuple[Array, Array]:
+        """The column, counted across all chips, and the row of each core's router."""
+        chip, core = np.divmod(cores, self.cores_per_chip)
+        column, step = np.divmod(core // self.cores_per_router, self.rows)
+        return chip * self.columns + column, np.where(column % 2, self.rows - 1 - step, step)
+
+    def route(self, sources: Array, receivers: Array) -> Routes:
+        """Routes for senders on the cores `sources`, whose `receivers` are `[senders, receivers]`."""
+        first, last = (
+            pick(np.append(sources, receivers)) // self.cores_per_chip for pick in (np.min, np.max)
+        )
+        links = np.zeros((last + 1 - first, len(sources), self.links_per_chip), np.int32)
+        shift = first * self.cores_per_chip
+        _walk(
+            *self.place(sources - shift),
+            *self.place(np.ascontiguousarray(receivers) - shift),
+            self.columns,
+            self.rows,
+            links,
+        )
+        used = {int(first + chip): table for chip, table in enumerate(links) if table.any()}
+        return Routes(receivers.shape[1], used)
+
+
+@kernel
+def _walk(
+    from_x: Array, from_y: Array, to_x: Array, to_y: Array, columns: int, rows: int, links: Array
+) -> None:
+    for sender in range(to_x.shape[0]):
+        for receiver in range(to_x.shape[1]):
+            x, y = from_x[sender], from_y[sender]
+            while x != to_x[sender, receiver] or y != to_y[sender, receiver]:
+                dx = np.sign(to_x[sender, receiver] - x)
+                dy = 0 if dx else np.sign(to_y[sender, receiver] - y)
+                direction = (_EAST if dx > 0 else _WEST) if dx else (_NORTH if dy > 0 else _SOUTH)
+                leaves_chip = (x + dx) // columns != x // columns
+                link = direction if leaves_chip else CHIP_LINKS + 4 * (x % columns * rows + y) + direction
+                links[x // columns, sender, link] += 1
+                x, y = x + dx, y + dy

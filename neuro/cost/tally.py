@@ -1,0 +1,71 @@
+"""Counts a projection's spikes by tick: at each sender, and through the synapses of each core.
+
+Why it is fast: a level's spikes are the bits of a mask, so silent ticks are never visited. Neurons
+that still have a spike are kept in a list that is compacted without a branch, and one spike adds to
+eight cores at a time.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from neuro.engine import vector
+from neuro.engine.synapses import spike_mask
+from neuro.engine.vector import I32, I64, instruction, kernel, trailing_zeros
+from neuro.network.arrays import Array
+from neuro.network.codes import Code, PowersOfTwo
+
+LANES = 8
+
+
+def tally(levels: Array, code: Code, sender: Array, senders: int, reach: Array) -> tuple[Array, Array]:
+    """Spikes `[tokens, ticks, senders]` and synaptic operations `[tokens, ticks, cores]`."""
+    spikes = np.zeros((len(levels), code.ticks, senders), np.int32)
+    synops = np.zeros((len(levels), code.ticks, reach.shape[1]), np.int32)
+    _tally(levels, isinstance(code, PowersOfTwo), sender.astype(np.uint32), reach, spikes, synops)
+    return spikes, synops
+
+
+@kernel
+def _tally(
+    levels: Array, powers_of_two: bool, sender: Array, reach: Array, spikes: Array, synops: Array
+) -> None:
+    tokens, neurons = levels.shape
+    last_tick = spikes.shape[1] - 1
+    pending = np.empty(neurons, np.uint32)
+    masks = np.empty(neurons, np.int32)
+    for token in range(tokens):
+        count = np.uint32(0)
+        for index in range(neurons):
+            mask = spike_mask(levels[token, index]) if powers_of_two else np.int32(levels[token, index] != 0)
+            pending[count], masks[count] = index, mask
+            count = np.uint32(count + (mask != 0))
+        while count:
+            waiting, count = count, np.uint32(0)
+            for index in range(waiting):
+                neuron, mask = pending[index], masks[index]
+                tick = np.uint32(last_tick - trailing_zeros(mask))
+                spikes[token, tick, sender[neuron]] += 1
+                _add_row(synops, reach, (token, np.int64(tick), np.int64(neuron)))
+                mask &= mask - 1
+                pending[count], masks[count] = neuron, mask
+                count = np.uint32(count + (mask != 0))
+
+
+@instruction
+def _add_row(_typing: Any, synops: Any, reach: Any, place: Any) -> Any:
+    """`synops[token, tick] += reach[neuron]`."""
+
+    def write(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        token, tick, neuron = cgutils.unpack_tuple(builder, values[2])
+        cores = builder.extract_value(context.make_array(reach)(context, builder, values[1]).shape, 1)
+        with cgutils.for_range_slice(builder, I64(0), cores, I64(LANES)) as (core, _):
+            total = vector.address(context, builder, synops, values[0], (token, tick, core))
+            row = vector.address(context, builder, reach, values[1], (neuron, core))
+            vector.store(
+                builder, total, builder.add(*(vector.load(builder, p, I32, LANES) for p in (total, row)))
+            )
+
+    return types.void(synops, reach, place), write
