@@ -20,7 +20,7 @@ from neuro.errors import ConversionError, InputError, require_choice, require_co
 from neuro.network.host import Readout, Tokens
 from neuro.network.network import Network
 from neuro.network.parts import Signal
-from neuro.network.source import Conversion
+from neuro.network.source import Conversion, label_names
 
 _TOLERANCE = 1e-3  # between the operator graph and the source, relative to the output's RMS
 
@@ -64,7 +64,7 @@ def convert(
     with export.evaluating(model) as model:
         export.require_finite_weights(model)
         graph = functools.cache(lambda: _capture(model, calls, options.max_tokens, announce))
-        labels = _labels(model)
+        labels = label_names(model)
         if cached:
             content = (architecture, model.state_dict()) if architecture else graph()
             key = cache.key(content, calls, options, labels)
@@ -87,11 +87,6 @@ def _calls(model: nn.Module, calibration: Iterable[Any]) -> list[Call]:
     if not all(call.tensors for call in calls):
         raise InputError("A calibration batch holds no tensor. Give a tensor, or a tuple or dict of them.")
     return calls
-
-
-def _labels(model: nn.Module) -> tuple[str, ...]:
-    names = getattr(getattr(model, "config", None), "id2label", None)
-    return tuple(str(names[index]) for index in sorted(names)) if isinstance(names, dict) else ()
 
 
 def _capture(

@@ -21,9 +21,15 @@ from neuro.conversion.rules import IDENTITIES, LAYOUT, RULES, SHAPE_ONLY, operat
 from neuro.conversion.traced import Probe, Site, Traced, UnsupportedError
 from neuro.errors import ConversionError, InputError, first_line
 from neuro.network.host import Signature
+from neuro.network.source import USUAL_MAX_TOKENS
 
-USUAL_MAX_TOKENS = 512
 _PROBLEMS_LISTED = 10
+# Indices need not lie in memory as the activations did, so a view of them may have to copy.
+_COPYING = {
+    torch.ops.aten.view.default: torch.ops.aten.reshape.default,
+    torch.ops.aten._unsafe_view.default: torch.ops.aten.reshape.default,
+    torch.ops.aten.view_as.default: torch.ops.aten.reshape_as.default,
+}
 
 
 @dataclass(frozen=True)
@@ -160,7 +166,7 @@ class _Interpreter(fx.Interpreter):
                 indices = tree_map_only(Traced, lambda traced: traced.index, args)
                 if name in SHAPE_ONLY and isinstance(x, Traced):
                     indices = (torch.zeros((), dtype=_dtype(n.args[0])).expand(x.index.shape), *indices[1:])
-                moved = self.call_function(n.target, indices, kwargs)
+                moved = self.call_function(_COPYING.get(n.target, n.target), indices, kwargs)
                 follows = name in LAYOUT and isinstance(x, Traced)
                 return (
                     tree_map_only(Tensor, lambda index: replace(x, index=index), moved) if follows else moved

@@ -9,7 +9,16 @@ from functools import partial
 import numpy as np
 
 from neuro.engine.compiler import run_program
-from neuro.engine.run import Activity, Counts, Run, dense_macs, expand_spikes, first_projection, levels_on, sample_rows
+from neuro.engine.run import (
+    Activity,
+    Counts,
+    Run,
+    dense_macs,
+    expand_spikes,
+    first_projection,
+    levels_on,
+    sample_rows,
+)
 from neuro.engine.synapses import TILE_TOKENS, Panels, spikes_per_neuron
 from neuro.engine.threads import parallel_map
 from neuro.network.arrays import Array
@@ -45,10 +54,14 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str], threads:
         if (projection := first_projection(network, name))
     }
     output = network.readout.output(levels[network.readout.source], tokens)
-    return Run(network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, recorded)
+    return Run(
+        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, recorded
+    )
 
 
-def _spikes_from(network: Network, population: Population, levels: dict[Signal, Array], lengths: Array) -> int:
+def _spikes_from(
+    network: Network, population: Population, levels: dict[Signal, Array], lengths: Array
+) -> int:
     """Each output's spikes, counted on the projection that carries the most tokens."""
     leaving = [p for p in network.out_of(population.name) if isinstance(p, Synaptic)]
     fullest = {p.source: p for p in sorted(leaving, key=lambda p: not network[p.target].once)}
@@ -61,10 +74,14 @@ def _spikes_from(network: Network, population: Population, levels: dict[Signal, 
 class _Stage:
     """One population's work on a batch. Its blocks touch separate rows, so they can run side by side."""
 
-    def __init__(self, network: Network, population: Population, tokens: Tokens, levels: dict[Signal, Array]) -> None:
+    def __init__(
+        self, network: Network, population: Population, tokens: Tokens, levels: dict[Signal, Array]
+    ) -> None:
         self.network, self.population, self.levels, self.lengths = network, population, levels, tokens.lengths
         self.row_lengths = np.repeat(self.lengths, population.tokens(self.lengths))
-        self.parameters = population.parameters.reshape(-1, population.groups, population.size // population.groups)
+        self.parameters = population.parameters.reshape(
+            -1, population.groups, population.size // population.groups
+        )
         self.constants = np.array(population.constants, np.int64)
 
         fed = [feed.levels(tokens) for feed in network.feeds if feed.target == population.name]
@@ -89,7 +106,9 @@ class _Stage:
         synapses = self.network.synapses(self.population.name)
         if isinstance(synapses, Written):
             written = self.levels[self.network.writer(synapses.target)]
-            samples = zip(sample_rows(self.population.tokens(self.lengths)), sample_rows(self.lengths), strict=True)
+            samples = zip(
+                sample_rows(self.population.tokens(self.lengths)), sample_rows(self.lengths), strict=True
+            )
             return [partial(self._run_sample, rows, synapses.synapses(written[own])) for rows, own in samples]
         panels = self.network.derived(synapses, partial(_pack, synapses)) if synapses else None
         rows = len(self.row_lengths)
@@ -113,7 +132,9 @@ class _Stage:
                 arrived = panels.currents(arrived.reshape(len(lengths), heads, -1)[..., :fan_in])
             inputs.append(arrived.reshape(shape))
         outputs = [levels[rows].reshape(shape) for levels in self.outputs.values()]
-        return synops, run_program(self.population.program, inputs, outputs, self.parameters, self.constants, lengths)
+        return synops, run_program(
+            self.population.program, inputs, outputs, self.parameters, self.constants, lengths
+        )
 
 
 def _pack(projection: Dense) -> Panels:

@@ -1,5 +1,6 @@
 """Writes that either happen whole or leave what was there."""
 
+import os
 import signal
 import tempfile
 import threading
@@ -8,6 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from neuro.errors import InputError
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse a place that cannot take results, before any work is spent on them. Nothing is made."""
+    nearest = next(
+        place for place in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(place)
+    )
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(
+            f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another place."
+        )
 
 
 @contextmanager

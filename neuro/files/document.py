@@ -88,6 +88,9 @@ class Document:
         """The folder that a path under this key is relative to."""
         return Path() if self._override_of(key) else self.path.parent
 
+    def path_at(self, key: Key, written: str) -> Path:
+        return self.base(key) / Path(written).expanduser()
+
     def where(self, key: Key) -> str:
         if override := self._override_of(key):
             return f"--set {override}"

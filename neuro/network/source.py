@@ -5,6 +5,8 @@ from typing import Literal
 
 from neuro.network.arrays import Array
 
+USUAL_MAX_TOKENS = 512  # what memory is sized for, unless the model or the user says otherwise
+
 
 @dataclass(frozen=True)
 class Product:
@@ -47,3 +49,9 @@ class Conversion:
     output_error: float
     error_budget: float
     layer_errors: dict[str, float]
+
+
+def label_names(model: object) -> tuple[str, ...]:
+    """The names of a Hugging Face model's classes, or none for any other model."""
+    names = getattr(getattr(model, "config", None), "id2label", None)
+    return tuple(str(names[index]) for index in sorted(names)) if isinstance(names, dict) else ()

@@ -1,0 +1,124 @@
+"""The command line. Heavy imports wait inside each command, so that `--help` is instant."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from neuro.errors import InputError, NeuroError
+
+if TYPE_CHECKING:
+    from neuro.experiment.schema import Experiment
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+ExperimentName = Annotated[
+    str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name: attn or offline.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a value, as in data.limit=32. Repeatable."),
+]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"neuro-sim {version('neuro-sim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run transformers as spikes, and price them on neuromorphic chips against GPUs."""
+
+
+@app.command()
+def run(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/NAME]")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Convert, simulate and price an experiment, and write its report."""
+    with _mistakes_exit():
+        read = _read(experiment, settings)
+        from neuro.experiment import runner
+        from neuro.report import terminal
+        from neuro.report.progress import Progress
+
+        out = out or runner.default_folder(read)
+        terminal.show(runner.execute(read, out, Progress()), out)
+
+
+@app.command()
+def convert(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where the network goes.  [default: NAME.safetensors]")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Convert an experiment's model, and save the spiking network."""
+    with _mistakes_exit():
+        read = _read(experiment, settings)
+        from neuro.experiment.study import Study
+        from neuro.files.atomic import require_writable
+        from neuro.report.progress import Progress
+
+        study, out = Study(read), out or Path(f"{read.name}.safetensors")
+        require_writable(out.parent)
+        with Progress().step("Converting") as step:
+            study.network(step.describe).save(out)
+        typer.echo(f"Saved {out}.")
+
+
+@app.command()
+def init(
+    target: Annotated[
+        Path, typer.Argument(metavar="[PATH]", help="A YAML file, or a folder for experiment.yaml.")
+    ] = Path(),
+) -> None:
+    """Write a commented experiment to start from, with its data."""
+    with _mistakes_exit():
+        from neuro.experiment import starter
+
+        file = starter.write(target)
+        typer.echo(f"Wrote {file}. Edit it, then: neuro-sim run {file}")
+
+
+def _read(name: str, settings: list[str] | None) -> "Experiment":
+    from neuro.experiment.schema import Experiment
+    from neuro.files.document import parse
+
+    overrides = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting}: write it as key=value, such as data.limit=32.")
+        # A file's name may hold characters that mean something in YAML.
+        is_path = (
+            key.strip().endswith((".path", ".source", ".weights", ".tokenizer")) and Path(value).exists()
+        )
+        overrides[key.strip()] = value if is_path and value else parse(value, f"--set {key}")[0]
+    return Experiment.read(name, overrides)
+
+
+@contextmanager
+def _mistakes_exit() -> Iterator[None]:
+    try:
+        yield
+    except NeuroError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2) from None

@@ -1,0 +1,1 @@
+"""Experiments: their file, their data and models, and the runner."""

@@ -1,0 +1,161 @@
+"""An experiment's devices, and their ledgers as batches stream past."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from neuro.cost import chip, control, devices, gpu, rates
+from neuro.cost.devices import Chip, Device, Gpu
+from neuro.cost.ledger import Ledger
+from neuro.cost.mapping import Mapping, features_used
+from neuro.engine.run import Run
+from neuro.errors import InputError
+from neuro.experiment.schema import Experiment
+from neuro.network.arrays import Array
+from neuro.network.network import Network
+
+OUR_CHIP = "transformorphic"
+GPU_BATCHES = tuple(2**power for power in range(11))
+
+D = TypeVar("D", Chip, Gpu)
+
+
+class Pricing:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self.chips = _load(experiment, "hardware", Chip)
+        self.gpus = _load(experiment, "baselines", Gpu)
+        ours = devices.load(OUR_CHIP)
+        assert isinstance(ours, Chip)
+        self._ours = ours
+        self._ledgers: dict[tuple[Any, ...], Ledger] = {}
+
+    def mappings(self, network: Network) -> dict[str, Mapping]:
+        """The network on each chip. This is where a chip refuses it."""
+        found = {}
+        for index, (name, description) in enumerate(self.chips.items()):
+            with self._experiment.document.blame("hardware", index):
+                found[name] = Mapping.of(network, description)
+        return found
+
+    def add(self, run: Run, threads: int) -> None:
+        new: dict[tuple[Any, ...], Ledger] = {
+            (description,): chip.estimate(run, description, threads)
+            for description in {*self.chips.values(), self._ours}
+        }
+        new["control",] = control.estimate(run, self._ours, threads)
+        for description in set(self.gpus.values()):
+            for precision in gpu.precisions(description, "fused"):
+                for batch in GPU_BATCHES:
+                    ledger = gpu.estimate(
+                        run.network.products, run.lengths, description, batch, "fused", precision
+                    )
+                    new[description, batch, precision] = ledger
+        self._ledgers = {
+            key: self._ledgers[key] + ledger if self._ledgers else ledger for key, ledger in new.items()
+        }
+
+    def summary(self, network: Network) -> dict[str, Any]:
+        """The `hardware`, `baselines` and `control` sections of a result."""
+        return {
+            "hardware": {name: self._chip(description, network) for name, description in self.chips.items()},
+            "baselines": {name: self._gpu(description) for name, description in self.gpus.items()},
+            "control": {
+                "title": self._ours.name,
+                "spiking": _chip_totals(self._ledgers[self._ours,]),
+                "int8": _chip_totals(self._ledgers["control",]),
+            },
+        }
+
+    def _chip(self, description: Chip, network: Network) -> dict[str, Any]:
+        ledger = self._ledgers[description,]
+        features = {name: getattr(description.supports, name) for name in features_used(network)}
+        covered = {
+            event: name for name, energy in description.energy.priced().items() for event in energy.covers
+        }
+        return {
+            **_device(description),
+            **_chip_totals(ledger),
+            "area_mm2": ledger.chips * description.area_mm2.value,
+            "assumes": [name for name, support in features.items() if support.kind == "assumed"],
+            "covered_by": covered
+            | {row: covered[event] for row, event in chip.PRICED_AS.items() if event in covered},
+            "ledger": [row._asdict() for row in ledger.rows],
+            "rates": _curve(rates.on_chip(ledger, description)),
+            "constants": _constants(description),
+        }
+
+    def _gpu(self, description: Gpu) -> dict[str, Any]:
+        best = []
+        for batch in GPU_BATCHES:
+            options = {p: self._ledgers[description, batch, p] for p in gpu.precisions(description, "fused")}
+            best.append(min(options.items(), key=lambda option: option[1].energy_j))
+        return {
+            **_device(description),
+            "kind": description.basis,
+            "batches": [
+                {"batch": ledger.batch, "precision": precision, **_totals(ledger)}
+                for precision, ledger in best
+            ],
+            "rates": _curve(rates.on_gpu([ledger for _, ledger in best], description)),
+            "constants": _constants(description),
+        }
+
+
+def _load(experiment: Experiment, section: str, kind: type[D]) -> dict[str, D]:
+    document, found = experiment.document, {}
+    for index, name in enumerate(getattr(experiment.settings, section)):
+        with document.blame(section, index):
+            description = devices.load(name, document.base((section, index)))
+            if not isinstance(description, kind):
+                other = "hardware" if section == "baselines" else "baselines"
+                raise InputError(f"{name} is a {description.type}. List it under {other}.")
+            if name in getattr(experiment.settings, section)[:index]:
+                raise InputError(f"{name} is listed twice. Remove one.")
+        stems = [Path(other).stem for other in getattr(experiment.settings, section)]
+        found[name if stems.count(Path(name).stem) > 1 else Path(name).stem] = description
+    # Figures tell devices apart by name, and a user's copy of a file often keeps the original's.
+    titles = [description.name for description in found.values()]
+    return {
+        key: d.model_copy(update={"name": f"{d.name} ({key})"}) if titles.count(d.name) > 1 else d
+        for key, d in found.items()
+    }
+
+
+def _device(description: Device) -> dict[str, Any]:
+    return {
+        "title": description.name,
+        "description": description.description,
+        "process_nm": description.process_nm.value,
+    }
+
+
+def _constants(description: Device) -> list[dict[str, Any]]:
+    return [{"key": key, **constant.model_dump(mode="json")} for key, constant in description.constants()]
+
+
+def _totals(ledger: Ledger) -> dict[str, Any]:
+    return _spans(ledger.energy_span(), ledger.seconds / ledger.samples)
+
+
+def _spans(energy: Array, latency: Array) -> dict[str, Any]:
+    return {
+        "energy_j": float(energy[1]),
+        "energy_range_j": energy[::2].tolist(),
+        "latency_s": float(latency[1]),
+        "latency_range_s": latency[::2].tolist(),
+    }
+
+
+def _chip_totals(ledger: Ledger) -> dict[str, Any]:
+    return {
+        **_totals(ledger),
+        "saturated_energy_j": ledger.saturated_energy_j,
+        "saturated_energy_range_j": list((ledger.saturated or ledger).energy_range_j),
+        "throughput_per_s": ledger.throughput_per_s,
+        "cores": ledger.cores,
+        "chips": ledger.chips,
+    }
+
+
+def _curve(points: list[rates.Point]) -> list[dict[str, Any]]:
+    return [{"rate_per_s": point.rate_per_s, **_spans(point.energy_j, point.latency_s)} for point in points]

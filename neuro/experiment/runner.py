@@ -1,0 +1,151 @@
+"""Runs an experiment from its file to its report."""
+
+import platform
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neuro import api
+from neuro.engine.run import Activity
+from neuro.engine.threads import thread_count
+from neuro.errors import InputError
+from neuro.experiment.quality import Quality
+from neuro.experiment.schema import Experiment
+from neuro.experiment.study import Study
+from neuro.files.atomic import require_writable
+from neuro.network.network import Network
+from neuro.report.progress import Progress
+from neuro.report.verdict import Result, judge
+
+FORMAT = 1
+
+
+def run(
+    experiment: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+) -> Result:
+    """Run an experiment, write its report, and return the content of `result.json`.
+
+    Args:
+        experiment: A YAML file, or a bundled name such as `attn`.
+        out: The folder for the results. By default `results/<name of the experiment>`.
+        overrides: Values by dotted key, such as `{"data.limit": 32}`, as `--set` gives them.
+    """
+    read = Experiment.read(experiment if isinstance(experiment, str) else Path(experiment), overrides or {})
+    return execute(read, default_folder(read) if out is None else Path(out), Progress(visible=False))
+
+
+def default_folder(experiment: Experiment) -> Path:
+    return Path("results") / experiment.name
+
+
+def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
+    study, clock = Study(experiment), _Clock()
+    require_writable(out)
+    with clock.timing("convert"), progress.step("Converting") as step:
+        network = study.network(step.describe)
+    with clock.timing("cost"):
+        mappings = study.pricing.mappings(network)
+
+    quality, activity, first = Quality(study.task(network)), Activity(), None
+    with progress.step("Simulating and pricing", total=len(study.data)) as step:
+        for batch in study.data.batches():
+            inputs = study.source.arguments(batch.inputs)
+            first = inputs if first is None else first
+            activity += (added := _run_batch(study, network, inputs, batch.labels, quality, clock))
+            step.advance(added.samples)
+
+    result: Result = {
+        "format": FORMAT,
+        "name": experiment.name,
+        "model": study.model.title,
+        "quality": quality.summary(activity.samples) | {"truncated": study.data.truncated},
+        "activity": _activity(activity, network),
+        "conversion": _conversion(network),
+        **study.pricing.summary(network),
+        "timing_s": dict(clock.seconds),
+        "provenance": _provenance(study),
+    }
+    result |= judge(result)
+    with progress.step("Writing the report"):
+        from neuro.report import folder
+
+        folder.write(out, result, api.simulate(network, _last_sample(first), record=True), mappings)
+    return result
+
+
+def _run_batch(
+    study: Study, network: Network, inputs: Any, labels: Any, quality: Quality, clock: "_Clock"
+) -> Activity:
+    """One batch, in a function of its own so that its levels are freed before the next."""
+    with clock.timing("simulate"):
+        try:
+            tokens, simulated = network.unpad(inputs), api.simulate(network, inputs)
+        except InputError as error:
+            raise InputError(f"{study.data.path}: {error}") from error
+    with clock.timing("cost"):
+        study.pricing.add(simulated, thread_count(None))
+    with clock.timing("source"):
+        expected = study.source.output(inputs)
+    rows = network.readout.rows
+    quality.add(rows(simulated.output, tokens), None if expected is None else rows(expected, tokens), labels)
+    return simulated.activity
+
+
+def _last_sample(inputs: Any) -> Any:
+    if isinstance(inputs, dict):
+        return {name: array[-1:] for name, array in inputs.items()}
+    return inputs[-1:] if isinstance(inputs, np.ndarray) else tuple(array[-1:] for array in inputs)
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+
+def _activity(activity: Activity, network: Network) -> dict[str, Any]:
+    errors = network.conversion.layer_errors if network.conversion else {}
+    layers = [
+        {
+            "layer": name,
+            "role": network[name].role,
+            **asdict(counts),
+            "s": counts.s,
+            "error": errors.get(name),
+        }
+        for name, counts in activity.layers.items()
+    ]
+    return asdict(activity) | {"s": activity.s, "layers": layers}
+
+
+def _conversion(network: Network) -> dict[str, Any]:
+    measured = asdict(network.conversion) if network.conversion else {}
+    return {key: value for key, value in measured.items() if key != "layer_errors"} | {
+        "max_tokens": network.max_tokens
+    }
+
+
+def _provenance(study: Study) -> dict[str, Any]:
+    packages = ("neuro-sim", "numpy", "numba", "torch", "transformers")
+    return {
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
+        "experiment": study.settings.model_dump(mode="json") | {"model": study.model.model.model_dump()},
+        "model_revision": study.source.revision,
+        "seed": study.settings.seed,
+    }

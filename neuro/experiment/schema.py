@@ -1,0 +1,107 @@
+"""The experiment file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from neuro.errors import InputError
+from neuro.files import bundled
+from neuro.files.document import Count, Document, Format, Integer, Number, Schema
+
+Task = Literal["classification", "tokens", "embedding", "regression"]
+Text = Annotated[str, Field(min_length=1)]
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _column(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, str | int) or (isinstance(value, int) and value < 1):
+        raise ValueError(f"a column is a name or a number from 1, not {value!r}.")
+    return value
+
+
+Column = Annotated[str | int, BeforeValidator(_column)]
+Names = Annotated[list[Text], BeforeValidator(_as_list)]
+
+
+class Model(Schema):
+    source: Text
+    revision: Text | None = None
+    weights: Text | None = None
+    tokenizer: Text | None = None
+    task: Task | None = None
+
+
+class ModelDescription(Model):
+    """A file in `models/`."""
+
+    format: Format = 1
+    description: str = ""
+
+
+class Data(Schema):
+    path: Text
+    limit: Count | None = None
+    text: Annotated[list[Column], BeforeValidator(_as_list), Field(max_length=2)] = []
+    label: Column | None = None
+    length: Count | None = None
+    truncate: bool = False
+
+
+class Calibration(Data):
+    limit: Count | None = 128
+
+
+class Convert(Schema):
+    code: Literal["binary", "graded"] = "binary"
+    weight_bits: Literal[8] = 8
+    alpha: Annotated[Number, Field(gt=0, le=4)] | None = None
+    max_tokens: Count | None = None
+
+
+class Settings(Schema):
+    format: Format = 1
+    description: str = ""
+    model: Model
+    data: Data
+    calibration: Calibration | None = None
+    convert: Convert = Convert()
+    hardware: Annotated[Names, Field(min_length=1)] = ["loihi2", "transformorphic"]
+    baselines: Names = ["h100", "jetson-orin-nano"]
+    seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Checked settings, and the document that they came from, for paths and for errors."""
+
+    settings: Settings
+    document: Document
+
+    @classmethod
+    def read(cls, name: str | Path, overrides: Mapping[str, Any]) -> "Experiment":
+        document = Document.read(bundled.find("experiments", name))
+        _expand_shorthands(document.content)
+        for key, value in overrides.items():
+            if not all(key.split(".")):
+                raise InputError(f"--set {key}: write the key as names joined by dots, such as data.limit.")
+            document.override(key, str(value) if isinstance(value, Path) else value)
+            _expand_shorthands(document.content)
+        return cls(document.validate(Settings), document)
+
+    @property
+    def name(self) -> str:
+        return self.document.path.stem
+
+
+def _expand_shorthands(content: dict[str, Any]) -> None:
+    for section, key in (("model", "source"), ("data", "path"), ("calibration", "path")):
+        if isinstance(content.get(section), str):
+            content[section] = {key: content[section]}
+    if "convert" in content and content["convert"] is None:
+        content["convert"] = {}

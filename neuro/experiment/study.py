@@ -1,0 +1,79 @@
+"""An experiment's inputs, brought from files to a network. Whatever is quick to check comes first."""
+
+from collections.abc import Callable
+from typing import Any
+
+from neuro.errors import InputError
+from neuro.experiment import data
+from neuro.experiment.models import ModelSpec, Source
+from neuro.experiment.pricing import Pricing
+from neuro.experiment.schema import Experiment, Task
+from neuro.network.network import Network
+from neuro.network.source import USUAL_MAX_TOKENS
+
+
+class Study:
+    """Making one reads and checks every file, and imports neither torch nor transformers."""
+
+    def __init__(self, experiment: Experiment) -> None:
+        self.experiment, self.settings = experiment, experiment.settings
+        self.pricing = Pricing(experiment)
+        self.model = ModelSpec(experiment)
+        self.data = self._read("data")
+        self._calibration = None if self.model.kind == "network" else self._read("calibration")
+        self.source = Source()
+
+    def _read(self, section: str) -> data.Texts | data.Arrays:
+        document, spec = self.experiment.document, getattr(self.settings, section)
+        with document.blame(section, "path"):
+            if spec is None:
+                raise InputError(
+                    "calibration is missing. Add `calibration: {path: FILE}`, with samples that you do not score."
+                )
+            return data.read(document.path_at((section, "path"), spec.path), spec)
+
+    def network(self, announce: Callable[[str], None]) -> Network:
+        """Load the model, check the data against it, and convert it."""
+        announce("loading the model")
+        self.source = source = self.model.load(self.settings.seed)
+        datasets = [dataset for dataset in (self.data, self._calibration) if dataset]
+        tokenizer = self.model.tokenizer() if any(isinstance(d, data.Texts) for d in datasets) else None
+        wanted = source.max_tokens if source.network else self.settings.convert.max_tokens or USUAL_MAX_TOKENS
+        max_tokens = min(
+            filter(None, (wanted, source.max_tokens, getattr(tokenizer, "model_max_length", None)))
+        )
+        for dataset in datasets:
+            dataset.prepare(tokenizer, max_tokens)
+        if source.task == "classification" and source.labels:
+            self.data.match_labels(source.labels)
+
+        network = source.network or self._convert(announce)
+        if network.signature.layout == "token, batch":
+            raise InputError(
+                "The model takes tokens on its first axis, but data has samples there. Use batch_first=True."
+            )
+        if network.max_tokens < max_tokens:
+            self.data.prepare(tokenizer, network.max_tokens)
+        if self.task(network) == "classification":
+            classes = network[network.readout.source.population].size
+            self.data.match_labels(network.labels or [str(index) for index in range(classes)])
+        return network
+
+    def task(self, network: Network) -> Task:
+        by_token = "token" in network.readout.axes
+        if self.source.task == "classification" and by_token:
+            with self.experiment.document.blame("model", "task"):
+                raise InputError("the model answers for every token, so its task is tokens or embedding.")
+        scalar = network[network.readout.source.population].size == 1
+        return self.source.task or ("regression" if scalar else "embedding" if by_token else "classification")
+
+    def _convert(self, announce: Callable[[str], None]) -> Network:
+        from neuro.conversion import converter
+
+        assert self._calibration is not None
+        batches: list[Any] = [self.source.arguments(batch.inputs) for batch in self._calibration.batches()]
+        options = converter.Options(**self.settings.convert.model_dump())
+        with self.experiment.document.blame("model", "source"):
+            return converter.convert(
+                self.source.module, batches, options, architecture=self.source.architecture, announce=announce
+            )

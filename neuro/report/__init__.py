@@ -1,0 +1,1 @@
+"""A result as a verdict, a terminal summary, figures and a web page."""

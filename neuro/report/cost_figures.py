@@ -1,0 +1,129 @@
+"""Figures that set the chips against the GPUs. Bands and bars are ranges."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from neuro.report import style
+from neuro.report.tables import by_event
+from neuro.report.verdict import Result, best_batch
+from neuro.report.wording import EVENTS, si
+
+_QUANTITIES = {"energy": ("J", "Energy per sample"), "latency": ("s", "Latency")}
+
+
+def _span(point: Result, quantity: str, unit: str) -> tuple[float, float, float]:
+    low, high = point[f"{quantity}_range_{unit.lower()}"]
+    return low, point[f"{quantity}_{unit.lower()}"], high
+
+
+def comparison(result: Result) -> Figure:
+    devices = style.chips(result) + style.gpus(result)
+    figure = style.figure(style.PAGE, 0.75 + 0.36 * len(devices))
+    panels = figure.subplots(1, 3, sharey=True)
+    titles = ("Energy, one sample", "Latency, one sample", "Energy, full load")
+    for row, (device, colour) in enumerate(devices):
+        if "batches" in device:
+            single, full = device["batches"][0], _span(best_batch(device), "energy", "J")
+        else:
+            single, full = device, _span(device, "saturated_energy", "J")
+        spans = _span(single, "energy", "J"), _span(single, "latency", "s"), full
+        for axes, (low, value, high), unit in zip(panels, spans, "JsJ", strict=True):
+            axes.plot([low, high], [row, row], color=colour, alpha=0.35, linewidth=5, solid_capstyle="butt")
+            axes.plot(value, row, "s" if "batches" in device else "o", color=colour, markersize=5)
+            axes.annotate(
+                si(value, unit), (value, row), (0, 5), textcoords="offset points", ha="center", fontsize=7
+            )
+    names = [
+        f"{d['title']} × {d['chips']}" if "chips" in d else f"{d['title']}\n({d['kind']})" for d, _ in devices
+    ]
+    panels[0].set_yticks(range(len(devices)), names)
+    panels[0].set_ylim(len(devices) - 0.5, -0.7)
+    for axes, title, unit in zip(panels, titles, "JsJ", strict=True):
+        axes.set(xscale="log", title=title, xmargin=0.15)
+        axes.autoscale(axis="x")
+        axes.grid(axis="x")
+        axes.tick_params(axis="y", length=0)
+        style.label_in(axes.xaxis, unit)
+    return figure
+
+
+def _band(axes: Axes, x: list[float], spans: list[Any], colour: str, **line: Any) -> None:
+    low, value, high = np.transpose(spans)
+    axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)
+    axes.plot(x, value, color=colour, **line)
+
+
+def _finish(figure: Figure, axes: Axes, xlabel: str, quantity: str) -> Figure:
+    unit, ylabel = _QUANTITIES[quantity]
+    axes.set(xscale="log", yscale="log", xlabel=xlabel, ylabel=ylabel)
+    axes.grid()
+    style.label_in(axes.xaxis, "")
+    style.label_in(axes.yaxis, unit)
+    figure.legend(loc="outside upper center", ncols=2, columnspacing=1.2)
+    return figure
+
+
+def by_batch(result: Result, quantity: str) -> Figure:
+    figure, unit = style.figure(style.COLUMN, 3.0), _QUANTITIES[quantity][0]
+    axes = figure.subplots()
+    sizes = [point["batch"] for gpu in result["baselines"].values() for point in gpu["batches"]] or [1, 1024]
+    ends = [min(sizes), max(sizes)]
+    for chip, colour in style.chips(result):
+        _band(axes, ends, [_span(chip, quantity, unit)] * 2, colour, label=f"{chip['title']}, alone")
+        if quantity == "energy":
+            axes.plot(
+                ends,
+                [chip["saturated_energy_j"]] * 2,
+                "--",
+                color=colour,
+                label=f"{chip['title']}, full load",
+            )
+    for gpu, colour in style.gpus(result):
+        points = gpu["batches"]
+        spans = [_span(point, quantity, unit) for point in points]
+        _band(
+            axes,
+            [point["batch"] for point in points],
+            spans,
+            colour,
+            marker="s",
+            markersize=2.5,
+            label=gpu["title"],
+        )
+    return _finish(figure, axes, "GPU batch size", quantity)
+
+
+def by_rate(result: Result, quantity: str) -> Figure:
+    figure, unit = style.figure(style.COLUMN, 3.0), _QUANTITIES[quantity][0]
+    axes = figure.subplots()
+    for device, colour in style.chips(result) + style.gpus(result):
+        points, marker = device["rates"], "s" if "batches" in device else "o"
+        rates, spans = (
+            [point["rate_per_s"] for point in points],
+            [_span(point, quantity, unit) for point in points],
+        )
+        _band(axes, rates, spans, colour, marker=marker, markersize=4, markevery=[-1], label=device["title"])
+    return _finish(figure, axes, "Requests per second", quantity)
+
+
+def energy_by_event(result: Result) -> Figure:
+    totals = [(chip, colour, by_event(chip, "energy_j")) for chip, colour in style.chips(result)]
+    events = [event for event in EVENTS if any(energies[event] for _, _, energies in totals)]
+    events.sort(key=lambda event: -max(energies[event] for _, _, energies in totals))
+    figure = style.figure(style.COLUMN, 0.8 + 0.17 * len(events))
+    axes = figure.subplots()
+    for (chip, colour, energies), marker in zip(totals, "oD^v" * len(totals), strict=False):
+        billed = [energies[event] or np.nan for event in events]
+        axes.plot(
+            billed, range(len(events)), marker, color=colour, markersize=4, alpha=0.85, label=chip["title"]
+        )
+    axes.set_yticks(range(len(events)), [EVENTS[event] for event in events])
+    axes.set(xscale="log", xlabel="Energy per sample", ylim=(len(events) - 0.5, -0.5))
+    axes.grid()
+    style.label_in(axes.xaxis, "J")
+    axes.xaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
+    figure.legend(loc="outside upper center", ncols=2)
+    return figure

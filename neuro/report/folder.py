@@ -1,0 +1,103 @@
+"""Writes a result's folder: JSON, CSV, figures and the web page, all or nothing."""
+
+import base64
+import csv
+import json
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import matplotlib.style
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from neuro.cost.mapping import Mapping
+from neuro.engine.run import Run
+from neuro.files.atomic import staged
+from neuro.report import cost_figures, network_figures, style, tables, wording
+from neuro.report.verdict import Result
+
+
+def write(folder: Path, result: Result, sample: Run, mappings: dict[str, Mapping]) -> None:
+    """`sample` is one sample with its spikes recorded, for the raster."""
+    drawings: dict[str, Callable[[], Figure]] = {
+        "comparison": partial(cost_figures.comparison, result),
+        "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),
+        "latency_by_batch": partial(cost_figures.by_batch, result, "latency"),
+        "energy_by_rate": partial(cost_figures.by_rate, result, "energy"),
+        "latency_by_rate": partial(cost_figures.by_rate, result, "latency"),
+        "energy_by_event": partial(cost_figures.energy_by_event, result),
+        "energy_by_layer": partial(network_figures.energy_by_layer, result),
+        "s_by_layer": partial(network_figures.s_by_layer, result),
+        "error_by_layer": partial(network_figures.error_by_layer, result),
+        "raster": partial(network_figures.raster, sample),
+        "mesh": partial(network_figures.mesh, result, mappings),
+    }
+    with staged(folder) as scratch:
+        (scratch / "figures").mkdir()
+        images = {name: _save(draw, scratch / "figures" / name) for name, draw in drawings.items()}
+        (scratch / "result.json").write_text(
+            json.dumps(result, indent=1, allow_nan=False) + "\n", encoding="utf-8"
+        )
+        (scratch / "report.html").write_text(_page(result, images), encoding="utf-8")
+        _write_ledger(scratch / "ledger.csv", result)
+
+
+def _save(draw: Callable[[], Figure], stem: Path) -> str:
+    """Write a figure as PNG and PDF, and return the PNG as a data address."""
+    # Matplotlib warns of glyphs that its font lacks, which a user's names may well hold.
+    with matplotlib.style.context(["default", style.RC]), warnings.catch_warnings(action="ignore"):
+        figure = draw()
+        figure.savefig(stem.with_suffix(".png"))
+        figure.set_layout_engine("none")  # it is laid out now, and doing so again is slow
+        figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    return f"data:image/png;base64,{base64.b64encode(stem.with_suffix('.png').read_bytes()).decode()}"
+
+
+def _page(result: Result, images: dict[str, str]) -> str:
+    environment = Environment(
+        loader=PackageLoader("neuro.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "si": wording.si,
+        "percent": wording.percent,
+        "plural": wording.plural,
+        "factor": wording.factor,
+    }
+    settings = json.dumps(result["provenance"]["experiment"], indent=2, ensure_ascii=False)
+    return environment.get_template("report.html").render(
+        result=result, images=images, tables=tables, features=wording.FEATURES, settings=settings
+    )
+
+
+def _write_ledger(path: Path, result: Result) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["hardware", "layer", "event", "count", "unit_cost_j", "energy_j"])
+        for name, chip in result["hardware"].items():
+            for row in chip["ledger"]:
+                count, energy = row["count"], row["energy_j"]
+                writer.writerow(
+                    [
+                        _as_text(name),
+                        _as_text(row["layer"]),
+                        row["event"],
+                        count,
+                        f"{energy / count:.12g}",
+                        energy,
+                    ]
+                )
+
+
+def _as_text(cell: str) -> str:
+    """Keep a spreadsheet from reading a user's name as a formula."""
+    return (
+        f"'{cell}"
+        if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
+        else cell
+    )

@@ -1,0 +1,73 @@
+"""The look that all figures share: sized for a paper's column, in colours that colour-blind readers can tell apart."""
+
+from itertools import cycle
+from typing import Any
+
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from neuro.report.verdict import Result
+from neuro.report.wording import si
+
+COLUMN, PAGE = 3.6, 7.2  # widths in inches
+INK, MUTED = "#1d2430", "#8a93a0"
+
+RC: dict[Any, Any] = {
+    "axes.edgecolor": MUTED,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 8.5,
+    "axes.titleweight": "bold",
+    "font.size": 8,
+    "grid.color": "#e6e9ee",
+    "grid.linewidth": 0.5,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "savefig.dpi": 200,
+    "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
+    "xtick.color": MUTED,
+    "xtick.labelcolor": INK,
+    "xtick.labelsize": 7,
+    "ytick.color": MUTED,
+    "ytick.labelcolor": INK,
+    "ytick.labelsize": 7,
+}
+
+ROLE_COLOURS = {
+    "attention projection": "#e69f00",
+    "attention product": "#d55e00",
+    "other": "#0072b2",
+    "input": MUTED,
+}
+
+
+def figure(width: float, height: float) -> Figure:
+    return Figure((width, height), layout="constrained")
+
+
+def chips(result: Result) -> list[tuple[Result, str]]:
+    """Each chip with its colour."""
+    return list(
+        zip(result["hardware"].values(), cycle(["#0072b2", "#009e73", "#56b4e9", "#332288"]), strict=False)
+    )
+
+
+def gpus(result: Result) -> list[tuple[Result, str]]:
+    return list(
+        zip(result["baselines"].values(), cycle(["#d55e00", "#cc79a7", "#e69f00", "#882255"]), strict=False)
+    )
+
+
+def label_in(axis: Axis, unit: str) -> None:
+    """Ticks such as `10 mJ`. Call it once the data is drawn, since a log axis looks at its own range."""
+    if axis.get_scale() == "log":
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1.0,) if high > 100 * low else (1.0, 2.0, 5.0), numticks=8))
+        axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: si(value, unit, 3) if value else "0"))

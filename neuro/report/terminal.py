@@ -1,0 +1,40 @@
+"""The summary in the terminal. It ends with the verdict."""
+
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from neuro.report import tables
+from neuro.report.verdict import Result
+from neuro.report.wording import plural
+
+
+def show(result: Result, folder: Path) -> None:
+    console = Console(highlight=False)
+
+    def text(words: str, style: str = "") -> Text:
+        """Never markup, and nothing that this terminal cannot show."""
+        printable = "".join(character if character.isprintable() else " " for character in words)
+        return Text(printable.encode(console.encoding, "replace").decode(console.encoding), style)
+
+    activity = result["activity"]
+    size = f"{plural(activity['samples'], 'sample')}, {plural(activity['tokens'], 'token')}"
+    console.print(text(f"{result['model']}: {size}", "bold"), end="\n\n")
+    figures = Table.grid(padding=(0, 2))
+    for name, value, note in tables.headline(result):
+        figures.add_row(text(f"  {name}"), text(value, "bold"), text(note, "dim"))
+    console.print(figures)
+
+    for header, rows in (tables.costs(result), tables.contests(result)):
+        table = Table(*header, box=box.SIMPLE_HEAD)
+        for row in rows:
+            table.add_row(*map(text, row))
+        if rows:
+            console.print(table)
+    for caution in tables.cautions(result):
+        console.print(text(caution, "yellow"))
+    console.print(text(f"Report: {folder / 'report.html'}", "dim"), end="\n\n", soft_wrap=True)
+    console.print(text(result["verdict"], "bold"), soft_wrap=True)

@@ -1,0 +1,138 @@
+"""What a result's figures mean: who wins, by how much, and the sentence that says so."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from neuro.report.wording import FEATURES, percent, plural, score, si, with_span
+
+Result = dict[str, Any]
+
+# An fp32 addition and multiply-accumulate at 45 nm with no memory access (Horowitz, ISSCC 2014).
+_TEXTBOOK_ADD_J = 0.9e-12
+_TEXTBOOK_MAC_J = 4.6e-12
+
+
+def judge(result: Result) -> Result:
+    """The sections that follow from the others."""
+    comparisons = [_compare(chip, gpu, result) for chip in result["hardware"] for gpu in result["baselines"]]
+    return {
+        "attention": _attention(result),
+        "textbook": _textbook(result),
+        "comparisons": comparisons,
+        "verdict": _sentence(result, comparisons),
+    }
+
+
+def best_batch(gpu: Result) -> Result:
+    """The smallest batch within 1% of the least energy for a sample."""
+    least = min(batch["energy_j"] for batch in gpu["batches"])
+    best: Result = next(batch for batch in gpu["batches"] if batch["energy_j"] <= 1.01 * least)
+    return best
+
+
+def _compare(chip_name: str, gpu_name: str, result: Result) -> Result:
+    chip, gpu = result["hardware"][chip_name], result["baselines"][gpu_name]
+    single, best = gpu["batches"][0], best_batch(gpu)
+    return {
+        "hardware": chip_name,
+        "baseline": gpu_name,
+        "best_batch": best["batch"],
+        "energy": contest(
+            chip["energy_j"], chip["energy_range_j"], single["energy_j"], single["energy_range_j"]
+        ),
+        "latency": contest(
+            chip["latency_s"], chip["latency_range_s"], single["latency_s"], single["latency_range_s"]
+        ),
+        "saturated_energy": contest(
+            chip["saturated_energy_j"],
+            chip["saturated_energy_range_j"],
+            best["energy_j"],
+            best["energy_range_j"],
+        ),
+    }
+
+
+def contest(chip: float, chip_range: Sequence[float], gpu: float, gpu_range: Sequence[float]) -> Result:
+    """The chip's cost over the GPU's. There is no winner where their ranges overlap."""
+    return {
+        "ratio": chip / gpu if gpu else None,
+        "ratio_range": [chip_range[0] / gpu_range[1], chip_range[1] / gpu_range[0]] if gpu_range[0] else None,
+        "winner": "chip" if chip_range[1] < gpu_range[0] else "gpu" if gpu_range[1] < chip_range[0] else None,
+    }
+
+
+def _attention(result: Result) -> Result:
+    """The share of attention's two products, and of the whole of attention with its projections."""
+    layers = result["activity"]["layers"]
+    shares = {}
+    for part, roles in (
+        ("products", ["attention product"]),
+        ("whole", ["attention product", "attention projection"]),
+    ):
+        names = {layer["layer"] for layer in layers if layer["role"] in roles}
+        shares[part] = {count: _share(layers, count, names) for count in ("dense_macs", "synops")} | {
+            "dynamic_energy": {
+                name: _share([row for row in chip["ledger"] if row["event"] != "static"], "energy_j", names)
+                for name, chip in result["hardware"].items()
+            }
+        }
+    return shares
+
+
+def _share(rows: list[Result], key: str, layers: set[str]) -> float:
+    return float(
+        sum(row[key] for row in rows if row["layer"] in layers) / (sum(row[key] for row in rows) or 1)
+    )
+
+
+def _textbook(result: Result) -> Result:
+    """The estimate that papers often give, where a graded event counts as a multiplication."""
+    activity, graded = result["activity"], result["conversion"].get("code") == "graded"
+    return {
+        "spiking_j": activity["synops"]
+        * (_TEXTBOOK_MAC_J if graded else _TEXTBOOK_ADD_J)
+        / activity["samples"],
+        "dense_j": activity["dense_macs"] * _TEXTBOOK_MAC_J / activity["samples"],
+    }
+
+
+def _quality(quality: Result) -> str:
+    metric, samples = quality["metric"], plural(quality["samples"], "sample")
+    if metric is None:
+        return f"ran {samples} unscored"
+    value = score(metric, quality["spiking"])
+    if metric == "accuracy":
+        source = "" if quality["source"] is None else f" (source: {percent(quality['source'])})"
+        return f"scores {value}{source} on {samples}"
+    return {
+        "agreement": f"agrees with its source on {value} of its answers to {samples}",
+        "cosine": f"has a mean cosine of {value} with its source on {samples}",
+        "relative_error": f"is within {value} (RMS) of its source on {samples}",
+    }[metric]
+
+
+def _sentence(result: Result, comparisons: list[Result]) -> str:
+    """About the first chip and the first GPU of the experiment."""
+    chip = next(iter(result["hardware"].values()))
+    assumed = (
+        f", assuming {' and '.join(FEATURES[name] for name in chip['assumes'])}," if chip["assumes"] else ""
+    )
+    sentence = (
+        f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} {_quality(result['quality'])} "
+        f"at S = {result['activity']['s']:.2f}, and on {plural(chip['chips'], chip['title'] + ' chip')}{assumed} "
+        f"one sample takes an estimated {with_span(chip, 'energy', 'J')} and {si(chip['latency_s'], 's')}"
+    )
+    if not comparisons:
+        return f"{sentence}."
+    gpu, comparison = next(iter(result["baselines"].values())), comparisons[0]
+    single, best = gpu["batches"][0], best_batch(gpu)
+    names = {"chip": f"{chip['title']} wins", "gpu": "the GPU wins", None: "no clear winner"}
+    energy, latency, saturated = (
+        names[comparison[key]["winner"]] for key in ("energy", "latency", "saturated_energy")
+    )
+    return (
+        f"{sentence}, against {with_span(single, 'energy', 'J')} and {si(single['latency_s'], 's')} on one "
+        f"{gpu['title']} at batch 1 ({gpu['kind']}; {energy} on energy, {latency} on latency), while at full load it "
+        f"takes {si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
+        f"({saturated})."
+    )

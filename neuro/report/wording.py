@@ -1,0 +1,81 @@
+"""Numbers and names as a reader wants them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+_PREFIXES = {-5: "f", -4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T", 5: "P"}
+
+FEATURES = {
+    "graded_spikes": "graded spikes",
+    "synapse_writes": "run-time writes of keys and values",
+    "neuron_programs": "support for our neuron programs",
+}
+
+EVENTS = {
+    "synop": "Synaptic operations",
+    "payload_bit": "Multiplying by payloads",
+    "synapse_write": "Writing keys and values",
+    "neuron_update": "Neuron updates",
+    "idle_neuron": "Idle neurons",
+    "program_add": "Program additions",
+    "program_multiply": "Program multiplications",
+    "program_lookup": "Program table look-ups",
+    "spike": "Firing spikes",
+    "message": "Messages",
+    "partial_sum": "Partial sums",
+    "reduction": "Reduction messages",
+    "hop": "Hops on a chip",
+    "chip_hop": "Hops between chips",
+    "buffer_byte": "Token buffers",
+    "barrier": "Barrier",
+    "static": "Static power",
+}
+
+ROLES = {
+    "attention projection": "Attention projections",
+    "attention product": "Attention products",
+    "other": "Feed-forward and head",
+    "input": "Input",
+}
+
+
+def si(value: float, unit: str = "", digits: int = 2) -> str:
+    """`0.0314, "J"` as `31 mJ`."""
+    rounded = float(f"{value:.{digits - 1}e}")
+    power = min(max(math.floor(math.log10(abs(rounded)) / 3), -5), 5) if rounded else 0
+    return f"{rounded / 1000**power:g} {_PREFIXES[power]}{unit}".rstrip()
+
+
+def span(ends: Sequence[float], unit: str) -> str:
+    (low, _, low_unit), (high, _, high_unit) = (si(end, unit).partition(" ") for end in ends)
+    return f"{low}–{high} {high_unit}" if low_unit == high_unit else f"{low} {low_unit}–{high} {high_unit}"
+
+
+def with_span(figures: dict[str, Any], quantity: str, unit: str) -> str:
+    """`31 mJ (20–45 mJ)`, from the keys `<quantity>_<unit>` and `<quantity>_range_<unit>`."""
+    value, ends = figures[f"{quantity}_{unit.lower()}"], figures[f"{quantity}_range_{unit.lower()}"]
+    return f"{si(value, unit)} ({span(ends, unit)})"
+
+
+def factor(ratio: float) -> str:
+    return f"{float(f'{ratio:.1e}'):,g}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.1f}%"
+
+
+def score(metric: str, value: float) -> str:
+    return f"{value:.4f}" if metric == "cosine" else percent(value)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_layer(name: str) -> str:
+    """A module path from its block number on, or else its last two steps."""
+    steps = name.split(".")
+    start = next((index for index, step in enumerate(steps) if step.isdigit()), max(len(steps) - 2, 0))
+    return ".".join(steps[start:])[-32:]
