@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait inside each command, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +43,10 @@ def main(
     ] = False,
 ) -> None:
     """Run transformers as spikes, and price them on neuromorphic chips against GPUs."""
+    # Torch, transformers and Numba make a million lasting objects. Scanning them again and again for
+    # garbage, and once more on the way out, would take a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @app.command()

@@ -38,7 +38,9 @@ class Arguments:
             name for name in live if any(operator_name(node.target) == "embedding" for node in readers[name])
         ]
         floats = [name for name in live if examples[name].is_floating_point()]
-        data = ids + [name for name in floats if examples[name].ndim == 3 and examples[name].isfinite().all()]
+        data = ids + [
+            name for name in floats if examples[name].ndim == 3 and not examples[name].isneginf().any()
+        ]
         if not data and floats and examples[floats[0]].ndim == 2 and len(floats) == len(live):
             yield Signature(tuple(self.call.arguments), tuple(floats), "batch")
             return
@@ -50,8 +52,7 @@ class Arguments:
             Padding(name, 0, marks) for name in masks for marks in self._marks(name)
         ]
         if not masks:
-            compared = [(name, node) for name in ids for node in readers[name] if _compares_with_number(node)]
-            paddings = [Padding(name, node.args[1], "padding") for name, node in compared[:1]] or [None]  # type: ignore[arg-type]
+            paddings = [next((found for name in ids for found in _padding_ids(name, readers[name])), None)]
         layouts: list[Literal["batch, token", "token, batch"]] = ["batch, token", "token, batch"]
         shape = examples[data[0]].shape[:2]
         for mask in (examples[name] for name in masks):
@@ -77,7 +78,8 @@ class Arguments:
         found = ", ".join(f"{name} {list(x.shape)}" for name, x in self.call.tensors.items())
         return ConversionError(
             f"The model's arguments ({found}) must be token ids [batch, token] or features "
-            "[batch, token, channel], with at most one padding mask [batch, token] that leaves each sample a token."
+            "[batch, token, channel], with at most one padding mask [batch, token] "
+            "that leaves each sample a token."
         )
 
     def limit(self, signature: Signature, axis: Literal["batch", "token"]) -> int | None:
@@ -133,8 +135,11 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
             yield user
 
 
-def _compares_with_number(node: fx.Node) -> bool:
-    return operator_name(node.target) in ("eq", "ne") and isinstance(node.args[1], int)
+def _padding_ids(name: str, readers: list[fx.Node]) -> Iterator[Padding]:
+    """A model without a mask may find its padding by comparing ids with a number."""
+    for node in readers:
+        if operator_name(node.target) in ("eq", "ne") and isinstance(node.args[1], int):
+            yield Padding(name, node.args[1], "padding")
 
 
 def _mask_like(example: Tensor, real: Tensor, padding: Padding) -> Tensor:

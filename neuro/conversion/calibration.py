@@ -47,7 +47,7 @@ def calibrate(graph: Graph, batches: Sequence[Tokens]) -> tuple[dict[Node, Sprea
         low, high = values.amin(dim=0), values.amax(dim=0)
         if not (low.isfinite() & high.isfinite()).all():
             raise ConversionError(
-                f"{node.name or 'The model'} gives NaN or infinity on the calibration data. Check its weights."
+                f"{node.name or 'The model'} gives NaN or infinity in calibration. Check its weights."
             )
         centre = square = about_centre = torch.zeros(node.width)
         if node in centred:

@@ -147,9 +147,9 @@ class Lowering:
         query_step, code = self._step(rms / _QUERY_FINENESS, largest)
         queries = self._send(query, code, np.repeat(query_step, query.width // heads), 0.0, spikes=True)
         key_step = _KEY_ROOM * per_head(self._synapse_reach(key)).max(axis=1) / SYNAPSE.limit
-        keys = self._send(key, SYNAPSE, np.repeat(key_step, key.width // heads), self._spreads[key].centre)
+        keys = self._into_synapses(key, np.repeat(key_step, key.width // heads))
         value_step = _VALUE_ROOM * self._synapse_reach(value) / SYNAPSE.limit
-        values = self._send(value, SYNAPSE, value_step, self._spreads[value].centre)
+        values = self._into_synapses(value, value_step)
 
         scores = self._draft(node, f"{node.name}.scores", "attention product", heads)
         logits = Fixed(
@@ -215,6 +215,11 @@ class Lowering:
         sent = Sent((value.spikes if spikes else value.payloads)(code, step, centre), step, centre)
         self.observed.setdefault(value.home.name, (node, sent))
         return sent
+
+    def _into_synapses(self, node: Node, step: Array) -> Sent:
+        return self._send(
+            node, SYNAPSE, step, self._values[node].exact_centre(step, self._spreads[node].centre)
+        )
 
     def _state(self, node: Node) -> Sent:
         if node not in self._states:

@@ -19,9 +19,9 @@ from neuro.conversion.traced import Site, Traced, UnsupportedError
 
 # These move numbers without changing them, so they are run on the indices.
 LAYOUT = frozenset({
-    "_unsafe_view", "chunk", "expand", "expand_as", "flatten", "movedim", "mT", "narrow", "numpy_T", "permute",
-    "reshape", "reshape_as", "select", "slice", "split", "split_with_sizes", "squeeze", "swapaxes", "t",
-    "transpose", "unbind", "unflatten", "unsqueeze", "view", "view_as",
+    "_unsafe_view", "chunk", "expand", "expand_as", "flatten", "movedim", "mT", "narrow", "numpy_T",
+    "permute", "reshape", "reshape_as", "select", "slice", "split", "split_with_sizes", "squeeze", "swapaxes",
+    "t", "transpose", "unbind", "unflatten", "unsqueeze", "view", "view_as",
 })  # fmt: skip
 IDENTITIES = frozenset({"_to_copy", "alias", "clone", "contiguous", "detach", "dropout", "to", "type_as"})
 # These read a shape and no values.
@@ -138,7 +138,7 @@ def _multiply(site: Site, x: Any, other: Any) -> Traced:
         raise UnsupportedError("a constant factor must be the same for every token")
     if (scale == 1).all():  # a padding mask, or no change at all
         at_padding = x.spread(torch.as_tensor(other))[~site.probe.is_real(x.rows)]
-        return replace(x, zero_at_padding=x.zero_at_padding or not at_padding.any())
+        return Traced(x.node, x.index, x.zero_at_padding or not at_padding.any())
     if isinstance(x.node, Embedded):
         return Traced(embeddings.scaled(x.node, scale), x.index)
     return _affine(site, x, scale)

@@ -16,29 +16,25 @@ from neuro.network.network import Network
 
 LARGEST_ALPHA = 0.18
 ERROR_BUDGET = 0.055
-_HALVINGS = 5
-_BISECTIONS = 3
-_WORTHWHILE = 0.95  # halving the step must cut the error at least to this share
-_TOKENS_FOR_LAYERS = 1024
+_SMALLEST_ALPHA = LARGEST_ALPHA / 32
+_NEAR_ENOUGH = 1.05
+_TOKENS_FOR_LAYERS = 512
 
 
 def largest_alpha(error_at: Callable[[float], float]) -> float:
     """The coarsest step, at most 0.18 of a site's RMS, whose output error is within the budget.
 
-    Where rounding the weights alone breaks the budget, it stops once finer steps no longer help.
+    The error is nearly proportional to the step, but noisy. So the search comes down from above,
+    a little less far each time than proportion says, and takes the first step that passes. Where
+    rounding the weights alone breaks the budget, it takes the coarsest that is as good as any.
     """
-    coarse = fine = LARGEST_ALPHA
-    for _ in range(_HALVINGS):
-        if error_at(fine) <= ERROR_BUDGET:
-            break
-        coarse, fine = fine, fine / 2
-    if error_at(fine) > ERROR_BUDGET:
-        tried = [LARGEST_ALPHA / 2**halvings for halvings in range(_HALVINGS + 1)]
-        return next(alpha for alpha in tried if _WORTHWHILE * error_at(alpha) <= min(map(error_at, tried)))
-    for _ in range(_BISECTIONS if fine < coarse else 0):
-        middle = math.sqrt(fine * coarse)
-        coarse, fine = (coarse, middle) if error_at(middle) <= ERROR_BUDGET else (middle, fine)
-    return fine
+    alpha, errors = LARGEST_ALPHA, {}
+    while alpha >= _SMALLEST_ALPHA:
+        errors[alpha] = error_at(alpha)
+        if errors[alpha] <= ERROR_BUDGET:
+            return alpha
+        alpha /= min(max((errors[alpha] / ERROR_BUDGET) ** 0.6, _NEAR_ENOUGH ** len(errors)), 4)
+    return max(alpha for alpha, error in errors.items() if error <= _NEAR_ENOUGH * min(errors.values()))
 
 
 def output_error(network: Network, batches: Sequence[Tokens], expected: Array) -> float:

@@ -65,7 +65,7 @@ class Traced:
 
     @property
     def channels(self) -> Tensor:
-        return self.index & (2**_CHANNEL_BITS - 1)
+        return self.index & ((1 << _CHANNEL_BITS) - 1)
 
     def __getitem__(self, key: object) -> "Traced":
         return replace(self, index=self.index[key])  # type: ignore[index]

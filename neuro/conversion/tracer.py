@@ -25,7 +25,7 @@ from neuro.network.source import USUAL_MAX_TOKENS
 
 _PROBLEMS_LISTED = 10
 # Indices need not lie in memory as the activations did, so a view of them may have to copy.
-_COPYING = {
+_COPYING: dict[Any, Any] = {
     torch.ops.aten.view.default: torch.ops.aten.reshape.default,
     torch.ops.aten._unsafe_view.default: torch.ops.aten.reshape.default,
     torch.ops.aten.view_as.default: torch.ops.aten.reshape_as.default,

@@ -5,7 +5,8 @@ import numpy as np
 from neuro.cost.devices import Chip
 from neuro.cost.ledger import WHOLE_DEVICE, Ledger
 from neuro.cost.mapping import Mapping
-from neuro.cost.usage import RESOURCES, Usage, measure
+from neuro.cost.peaks import RESOURCES
+from neuro.cost.usage import Usage, measure
 from neuro.engine.run import Run
 from neuro.network.arrays import Array
 

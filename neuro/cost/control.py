@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from neuro.cost.devices import Chip
 from neuro.cost.chip import price
+from neuro.cost.devices import Chip
 from neuro.cost.ledger import Ledger
 from neuro.cost.mapping import Mapping
 from neuro.cost.usage import measure

@@ -18,8 +18,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 # The events that have a cost of their own. A chip gives `<event>_pj` for each, or covers it.
 Event = Literal[
-    "synop", "payload_bit", "synapse_write", "neuron_update", "idle_neuron", "program_add", "program_multiply",
-    "program_lookup", "spike", "message", "hop", "chip_hop", "buffer_byte", "barrier",
+    "synop", "payload_bit", "synapse_write", "neuron_update", "idle_neuron", "program_add",
+    "program_multiply", "program_lookup", "spike", "message", "hop", "chip_hop", "buffer_byte", "barrier",
 ]  # fmt: skip
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neuro.cost.mapping import Mapping, reach
+from neuro.cost.mapping import Mapping
 from neuro.cost.mesh import CHIP_LINKS, Routes
 from neuro.cost.partition import level_bytes
-from neuro.cost.tally import tally
+from neuro.cost.tally import reach, tally
 from neuro.engine.run import levels_on, sample_rows
 from neuro.network.arrays import Array
 from neuro.network.host import positions

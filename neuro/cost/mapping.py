@@ -7,8 +7,8 @@ import numpy as np
 
 from neuro.cost.devices import Chip
 from neuro.cost.mesh import Mesh, Routes
-from neuro.cost.partition import Tiling, partition
-from neuro.cost.tally import LANES
+from neuro.cost.partition import partition, total_cores
+from neuro.cost.tally import reach
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
 from neuro.network.network import Network
@@ -31,7 +31,7 @@ class Mapping:
         self.mesh = Mesh.of(chip.capacity)
         self.address_bits = chip.capacity.address_bits.value
         self.tilings = partition(network, chip)
-        self.cores = sum(tiling.cores for tiling in self.tilings.values())
+        self.cores = total_cores(self.tilings)
         self.chips = -(-self.cores // self.mesh.cores_per_chip)
         self.fan = cache(self._fan)
         self.dense_reach = cache(self._dense_reach)
@@ -65,20 +65,6 @@ class Mapping:
 
     def _dense_reach(self, projection: Dense) -> Array:
         return reach(self.tilings[projection.target], projection.weights.T[np.newaxis])
-
-
-def reach(tiling: Tiling, synapses: Array) -> Array:
-    """`[inputs, cores]`: the non-zero synapses of each input on each of the population's cores.
-
-    `synapses` is the part in use of `[heads, pre, post]`. Cores are padded to whole vectors.
-    """
-    heads, inputs, neurons = synapses.shape
-    cuts = tiling.cuts[tiling.cuts < neurons]
-    pieces = np.split(synapses != 0, cuts[1:], axis=2)
-    counts = np.stack([piece.sum(axis=2, dtype=np.int32) for piece in pieces], axis=2)
-    table = np.zeros((heads, inputs, -(-tiling.cores // LANES) * LANES), np.int32)
-    np.put_along_axis(table, tiling.receivers[:, :inputs, : len(cuts)] - tiling.first_core, counts, axis=2)
-    return table.reshape(heads * inputs, -1)
 
 
 def features_used(network: Network) -> dict[str, str]:

@@ -14,6 +14,7 @@ from neuro.network.parts import Direct, Pooled, Population, Synaptic, Written
 from neuro.network.timetable import Timetable
 
 _WORD_BYTES = 4  # of each sum, output and parameter that a neuron keeps
+_SPLIT_MUST_SAVE = 1.25  # as a factor in cores, because partial sums cost messages
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,11 @@ class Tiling:
     def cores(self) -> int:
         return (len(self.edges) - 1) * self.parts
 
-    @property
+    @cached_property
     def homes(self) -> Array:
         return np.arange(self.first_core, self.first_core + self.cores, self.parts)
 
-    @property
+    @cached_property
     def cuts(self) -> Array:
         """Where the slices of one head start, counted within the head."""
         return np.asarray(self.edges[self.edges < self.block.fan_out])
@@ -73,7 +74,33 @@ class Tiling:
 
 
 def partition(network: Network, chip: Chip) -> dict[str, Tiling]:
-    """The fewest cores for each population, numbered in the order that tokens pass through them."""
+    """The fewest cores for each population, numbered in the order that tokens pass through them.
+
+    A layer cut into many slices uses up its source's outgoing axons, which cuts the source finer in
+    turn. Splitting by inputs stops that, so it is tried for as long as it pays.
+    """
+    widest = max(Block.of(network, population).fan_in for population in network.populations)
+    best: dict[str, Tiling] = {}
+    refusals = []
+    for halvings in range(max(widest.bit_length(), 1)):
+        try:
+            tilings = _partition(network, chip, max(widest >> halvings, 1))
+        except MappingError as refusal:
+            refusals.append(refusal)
+            continue
+        if best and _SPLIT_MUST_SAVE * total_cores(tilings) >= total_cores(best):
+            break
+        best = tilings
+    if not best:
+        raise refusals[0]
+    return best
+
+
+def total_cores(tilings: dict[str, Tiling]) -> int:
+    return sum(tiling.cores for tiling in tilings.values())
+
+
+def _partition(network: Network, chip: Chip, most_inputs: int) -> dict[str, Tiling]:
     longest = Timetable(network, np.array([network.max_tokens]))
     tilings: dict[str, Tiling] = {}
     for population in reversed(network.populations):  # a core's outgoing axons depend on its targets
@@ -88,7 +115,7 @@ def partition(network: Network, chip: Chip) -> dict[str, Tiling]:
                 int(longest.buffered(p)[0]) * level_bytes(network.code(p.source).bits) for p in leaving
             ),
         )
-        tilings[population.name] = _tile(population.name, needs, chip)
+        tilings[population.name] = _tile(population.name, needs, chip, most_inputs)
     first_cores = np.cumsum([0, *(tilings[p.name].cores for p in network.populations)]).tolist()
     return {
         p.name: replace(tilings[p.name], first_core=first)
@@ -132,7 +159,7 @@ class _Needs:
         return bisect_left(sizes, True, key=lambda neurons: bool(self.excess(neurons, parts, capacity)))
 
 
-def _tile(name: str, needs: _Needs, chip: Chip) -> Tiling:
+def _tile(name: str, needs: _Needs, chip: Chip, most_inputs: int) -> Tiling:
     block, capacity = needs.block, chip.capacity
     most_parts = max(block.fan_in, 1)
     for resource, need, limit in needs.excess(1, most_parts, capacity):
@@ -143,12 +170,12 @@ def _tile(name: str, needs: _Needs, chip: Chip) -> Tiling:
     fewest = 1 + bisect_left(
         range(1, most_parts), True, key=lambda parts: not needs.excess(1, parts, capacity)
     )
+    fewest = max(fewest, -(-block.fan_in // most_inputs))
     options = [
         Tiling(block, _edges(block, needs.most_neurons(parts, capacity)), parts)
         for parts in range(fewest, min(2 * fewest, most_parts) + 1)
     ]
-    # Partial sums cost messages, so more parts must save more than the rounding of a few cores.
-    return min(options, key=lambda tiling: tiling.cores * (1 if tiling.parts == fewest else 1.25))
+    return min(options, key=lambda tiling: tiling.cores * (1 if tiling.parts == fewest else _SPLIT_MUST_SAVE))
 
 
 def _edges(block: Block, most: int) -> Array:

@@ -43,7 +43,9 @@ def on_chip(alone: Ledger, chip: Chip) -> list[Point]:
 def on_gpu(batches: Sequence[Ledger], gpu: Gpu) -> list[Point]:
     """The GPU takes the smallest batch that keeps up, and a request waits for its batch to fill."""
     points = []
-    for rate in _rates(max(ledger.throughput_per_s for ledger in batches)):
+    peak = max(ledger.throughput_per_s for ledger in batches)
+    # The last 1% of throughput would cost many times the latency.
+    for rate in _rates(next(b.throughput_per_s for b in batches if b.throughput_per_s >= 0.99 * peak)):
         ledger = next(ledger for ledger in batches if ledger.throughput_per_s >= rate)
         latency = ledger.seconds / ledger.samples + (ledger.batch - 1) / (2 * rate)
         points.append(Point(rate, _dynamic(ledger) + gpu.idle_w.span / rate, latency))

@@ -11,13 +11,37 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from neuro.cost.partition import Tiling
 from neuro.engine import vector
 from neuro.engine.synapses import spike_mask
 from neuro.engine.vector import I32, I64, instruction, kernel, trailing_zeros
 from neuro.network.arrays import Array
 from neuro.network.codes import Code, PowersOfTwo
 
-LANES = 8
+_LANES = 8
+
+
+def reach(tiling: Tiling, synapses: Array) -> Array:
+    """`[inputs, cores]`: the non-zero synapses of each input on each of the population's cores.
+
+    `synapses` is the part in use of `[heads, pre, post]`. Cores are padded to whole vectors.
+    """
+    heads, inputs, neurons = synapses.shape
+    table = np.zeros((heads, inputs, -(-tiling.cores // _LANES) * _LANES), np.int32)
+    _count_synapses(synapses, np.append(tiling.cuts, neurons), tiling.receivers, tiling.first_core, table)
+    return table.reshape(heads * inputs, -1)
+
+
+@kernel
+def _count_synapses(synapses: Array, cuts: Array, receivers: Array, first_core: int, table: Array) -> None:
+    heads, inputs, neurons = synapses.shape
+    for head in range(heads):
+        for piece in range(len(cuts) - 1):
+            for axon in range(inputs):
+                count = 0
+                for neuron in range(cuts[piece], min(cuts[piece + 1], neurons)):
+                    count += synapses[head, axon, neuron] != 0
+                table[head, axon, receivers[head, axon, piece] - first_core] = count
 
 
 def tally(levels: Array, code: Code, sender: Array, senders: int, reach: Array) -> tuple[Array, Array]:
@@ -61,11 +85,11 @@ def _add_row(_typing: Any, synops: Any, reach: Any, place: Any) -> Any:
     def write(context: Any, builder: Any, _signature: Any, values: Any) -> None:
         token, tick, neuron = cgutils.unpack_tuple(builder, values[2])
         cores = builder.extract_value(context.make_array(reach)(context, builder, values[1]).shape, 1)
-        with cgutils.for_range_slice(builder, I64(0), cores, I64(LANES)) as (core, _):
+        with cgutils.for_range_slice(builder, I64(0), cores, I64(_LANES)) as (core, _):
             total = vector.address(context, builder, synops, values[0], (token, tick, core))
             row = vector.address(context, builder, reach, values[1], (neuron, core))
             vector.store(
-                builder, total, builder.add(*(vector.load(builder, p, I32, LANES) for p in (total, row)))
+                builder, total, builder.add(*(vector.load(builder, p, I32, _LANES) for p in (total, row)))
             )
 
     return types.void(synops, reach, place), write

@@ -46,18 +46,18 @@ class Activity(Counts):
 
     @classmethod
     def of(cls, layers: dict[str, Counts], samples: int, tokens: int) -> "Activity":
-        return cls(*_total(*layers.values()), samples=samples, tokens=tokens, layers=layers)  # type: ignore[misc]
+        return cls(**vars(_total(*layers.values())), samples=samples, tokens=tokens, layers=layers)
 
     def __add__(self, other: "Activity") -> "Activity":
         layers = {
-            name: Counts(*_total(self.layers.get(name, Counts()), other.layers.get(name, Counts())))
+            name: _total(self.layers.get(name, Counts()), other.layers.get(name, Counts()))
             for name in self.layers | other.layers
         }
         return Activity.of(layers, self.samples + other.samples, self.tokens + other.tokens)
 
 
-def _total(*counts: Counts) -> list[int]:
-    return [sum(column) for column in zip(*map(astuple, counts), strict=True)]
+def _total(*counts: Counts) -> Counts:
+    return Counts(*map(sum, zip(*map(astuple, counts), strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,7 +56,8 @@ class Texts:
             raise InputError(
                 f"{self.path} holds text, but the model has no tokenizer. Name one under model.tokenizer."
             )
-        self._tokenizer, lengths = tokenizer, []
+        self._tokenizer = tokenizer
+        lengths: list[int] = []
         for start in range(0, len(self), _TOKENIZED_AT_ONCE):
             lengths += map(len, self._encode(self.examples[start : start + _TOKENIZED_AT_ONCE])["input_ids"])
         for example, length in zip(self.examples, lengths, strict=True):

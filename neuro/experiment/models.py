@@ -69,6 +69,7 @@ class ModelSpec:
 
     def __init__(self, experiment: Experiment) -> None:
         document, self.model = experiment.document, experiment.settings.model
+        self.title = Path(self.model.source).name.removesuffix(".yaml") or self.model.source
         self._origin: dict[str, tuple[Document, Key]] = {
             key: (document, ("model", key)) for key in Model.model_fields
         }
@@ -92,10 +93,6 @@ class ModelSpec:
                 raise InputError("model.weights goes with a source of the form file.py:function. Remove it.")
             if self.model.weights and not self._path("weights").is_file():
                 raise InputError(f"there is no file {self._path('weights')}. Check the path.")
-
-    @property
-    def title(self) -> str:
-        return Path(self.model.source).name or self.model.source
 
     def load(self, seed: int) -> Source:
         with self._blame("source"):

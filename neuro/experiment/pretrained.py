@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,9 @@ def _nearest_copy(load: Callable[..., Any], revision: str | None) -> Any:
 
 def _cannot_load(what: str, location: str, error: Exception) -> str:
     if "trust_remote_code" in str(error):
-        return f"the {what} {location} comes with code of its own, which is never run. Load it in a file.py:function."
+        return (
+            f"the {what} {location} brings its own code, which is never run. Load it in a file.py:function."
+        )
     if "weights_only" in str(error):
         return f"{location} holds more than weights, and will not be unpickled. Save it as safetensors."
     if Path(location).is_dir():
@@ -95,8 +98,8 @@ def _quiet() -> Iterator[None]:
     from transformers.utils import logging
 
     levels, bars = (logging.get_verbosity(), hub_logging.get_verbosity()), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
-    hub_logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity(CRITICAL)
+    hub_logging.set_verbosity(CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             logging.disable_progress_bar()
@@ -113,7 +116,7 @@ def architecture(model: Any) -> str:
     import torch
     import transformers
 
-    return f"{type(model).__name__} {transformers.__version__} {torch.__version__} {model.config.to_json_string()}"
+    return repr((type(model), transformers.__version__, torch.__version__, model.config.to_json_string()))
 
 
 def task(model: Any) -> Task | None:

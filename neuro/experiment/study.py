@@ -28,7 +28,7 @@ class Study:
         with document.blame(section, "path"):
             if spec is None:
                 raise InputError(
-                    "calibration is missing. Add `calibration: {path: FILE}`, with samples that you do not score."
+                    "calibration is missing. Add `calibration: {path: FILE}`, apart from the data."
                 )
             return data.read(document.path_at((section, "path"), spec.path), spec)
 

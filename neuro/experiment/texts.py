@@ -134,7 +134,7 @@ def _columns(where: str, header: Sequence[str], spec: Data) -> _Columns:
         text = [2 - label_column]
     if not text:
         raise InputError(
-            f"{where}: no column is called sentence or text; found {', '.join(repr(h[:40]) for h in header[:8])}. "
+            f"{where}: no column is called sentence or text among {[name[:40] for name in header[:8]]}. "
             "Name the column under `text`, or give its number if the file has no header."
         )
     return _Columns([find(column) for column in text], label_column)

@@ -6,6 +6,7 @@ that integer divided by 2^n.
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -33,7 +34,8 @@ def _interpolate(function: Callable[[float], float], x: Value, *, end: int, segm
     spare_bits = FRACTION - _BETWEEN - int(math.log2(segments / end))
     position = (x.shift_round(spare_bits) if spare_bits else x).at_most((segments << _BETWEEN) - 1)
     segment = position >> _BETWEEN
-    rise = segment.lookup(np.diff(table).tolist()) * (position & (2**_BETWEEN - 1))
+    slopes = [after - before for before, after in pairwise(table)]
+    rise = segment.lookup(slopes) * (position & ((1 << _BETWEEN) - 1))
     return segment.lookup(table[:-1]) + rise.shift_round(_BETWEEN)
 
 

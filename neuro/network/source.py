@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from neuro.network.arrays import Array
 
 USUAL_MAX_TOKENS = 512  # what memory is sized for, unless the model or the user says otherwise
@@ -29,7 +31,7 @@ class Product:
     def macs(self, lengths: Array) -> Array:
         """Dense multiply-accumulates for samples of these lengths."""
         per_token = self.inputs * (lengths if self.kind == "attention" else self.outputs)
-        return per_token * (lengths**0 if self.once else lengths)
+        return np.asarray(per_token * (np.ones_like(lengths) if self.once else lengths))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def comparison(result: Result) -> Figure:
             axes.plot([low, high], [row, row], color=colour, alpha=0.35, linewidth=5, solid_capstyle="butt")
             axes.plot(value, row, "s" if "batches" in device else "o", color=colour, markersize=5)
             axes.annotate(
-                si(value, unit), (value, row), (0, 5), textcoords="offset points", ha="center", fontsize=7
+                si(value, unit), (value, row), (0, 5), textcoords="offset points", ha="center", fontsize=8
             )
     names = [
         f"{d['title']} × {d['chips']}" if "chips" in d else f"{d['title']}\n({d['kind']})" for d, _ in devices

@@ -11,6 +11,7 @@ from pathlib import Path
 import matplotlib.style
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from neuro.cost.mapping import Mapping
 from neuro.engine.run import Run
@@ -49,8 +50,9 @@ def _save(draw: Callable[[], Figure], stem: Path) -> str:
     # Matplotlib warns of glyphs that its font lacks, which a user's names may well hold.
     with matplotlib.style.context(["default", style.RC]), warnings.catch_warnings(action="ignore"):
         figure = draw()
-        figure.savefig(stem.with_suffix(".png"))
-        figure.set_layout_engine("none")  # it is laid out now, and doing so again is slow
+        ConstrainedLayoutEngine().execute(figure)
+        figure.set_layout_engine(None)  # or each file would lay it out again, which is slow
+        figure.savefig(stem.with_suffix(".png"), pil_kwargs={"compress_level": 3})
         figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
     return f"data:image/png;base64,{base64.b64encode(stem.with_suffix('.png').read_bytes()).decode()}"
 
@@ -67,7 +69,6 @@ def _page(result: Result, images: dict[str, str]) -> str:
         "si": wording.si,
         "percent": wording.percent,
         "plural": wording.plural,
-        "factor": wording.factor,
     }
     settings = json.dumps(result["provenance"]["experiment"], indent=2, ensure_ascii=False)
     return environment.get_template("report.html").render(

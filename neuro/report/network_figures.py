@@ -62,7 +62,7 @@ def _layer_bars(layers: list[Result], panels: dict[str, list[float]]) -> tuple[F
         axes.grid(axis="y")
     every = max(-(-len(layers) // _MOST_LABELS), 1)
     names = [short_layer(layer["layer"]) for layer in layers[::every]]
-    all_axes[-1].set_xticks(places[::every], names, rotation=90, fontsize=6)
+    all_axes[-1].set_xticks(places[::every], names, rotation=90, fontsize=7)
     _role_legend(figure, (layer["role"] for layer in layers))
     return figure, all_axes
 
@@ -117,7 +117,7 @@ def raster(run: Run) -> Figure:
         )
     every = max(-(-len(run.spikes) // 20), 1)
     overview.set_yticks(
-        range(0, len(run.spikes), every), [short_layer(name) for name in run.spikes][::every], fontsize=6
+        range(0, len(run.spikes), every), [short_layer(name) for name in run.spikes][::every], fontsize=7
     )
     overview.set(
         xlabel="Tick",
@@ -139,7 +139,7 @@ def raster(run: Run) -> Figure:
             zoom.plot(
                 spikes.ticks[chosen], spikes.neurons[chosen], marker, markersize=3, color=colour, label=label
             )
-        zoom.set(xlabel="Tick", ylabel="Neuron", title=f"{short_layer(name)}, first tokens", ymargin=0.12)
+        zoom.set(xlabel="Tick", ylabel="Neuron", title=f"{short_layer(name)}, first tokens", ymargin=0.16)
         zoom.autoscale(axis="y")
         zoom.set_ylim(bottom=-1)
         zoom.legend(loc="upper center", ncols=2, borderaxespad=0, handletextpad=0)

@@ -1,4 +1,4 @@
-"""The look that all figures share: sized for a paper's column, in colours that colour-blind readers can tell apart."""
+"""The look of every figure: sized for a paper, in colours that colour-blind readers can tell apart."""
 
 from itertools import cycle
 from typing import Any
@@ -20,12 +20,12 @@ RC: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
-    "axes.titlesize": 8.5,
-    "axes.titleweight": "bold",
-    "font.size": 8,
+    "axes.titlesize": 9.5,
+    "font.family": ["STIXGeneral", "DejaVu Sans"],
+    "font.size": 9,
     "grid.color": "#e6e9ee",
     "grid.linewidth": 0.5,
-    "legend.fontsize": 7,
+    "legend.fontsize": 8,
     "legend.frameon": False,
     "lines.linewidth": 1.4,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
@@ -33,10 +33,10 @@ RC: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a user's name is a dollar sign
     "xtick.color": MUTED,
     "xtick.labelcolor": INK,
-    "xtick.labelsize": 7,
+    "xtick.labelsize": 8,
     "ytick.color": MUTED,
     "ytick.labelcolor": INK,
-    "ytick.labelsize": 7,
+    "ytick.labelsize": 8,
 }
 
 ROLE_COLOURS = {

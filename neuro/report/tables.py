@@ -45,7 +45,8 @@ def cautions(result: Result) -> list[str]:
     if activity["saturations"] > 10 * activity["tokens"]:
         worst = max(activity["layers"], key=lambda layer: layer["saturations"])["layer"]
         found.append(
-            f"{activity['saturations']:,} values saturated, most in {worst}. Calibrate on more data, or on data more like this."
+            f"{activity['saturations']:,} values saturated, most in {worst}. "
+            "Calibrate on more data, or on data more like this."
         )
     return found
 
@@ -79,11 +80,13 @@ def contests(result: Result) -> Table:
         winner = {"chip": "Chip wins", "gpu": "GPU wins", None: "No clear winner"}[contest["winner"]]
         if not contest["ratio_range"]:
             return winner
-        return f"{winner}: {factor(contest['ratio'])}× ({'–'.join(map(factor, contest['ratio_range']))})"
+        low, high = map(factor, contest["ratio_range"])
+        return f"{winner}\n{factor(contest['ratio'])}× ({low}–{high})"
 
+    chips, gpus = result["hardware"], result["baselines"]
     rows = [
         [
-            f"{result['hardware'][pair['hardware']]['title']} ÷ {result['baselines'][pair['baseline']]['title']}",
+            f"{chips[pair['hardware']]['title']} ÷ {gpus[pair['baseline']]['title']}",
             *(cell(pair[key]) for key in ("energy", "latency", "saturated_energy")),
         ]
         for pair in result["comparisons"]
@@ -139,7 +142,7 @@ def attention(result: Result) -> Table:
         [f"Dynamic energy on {chip['title']}", *(percent(part["dynamic_energy"][name]) for part in parts)]
         for name, chip in result["hardware"].items()
     ]
-    return Table(["Share of", "The two products and softmax", "With the four projections"], rows)
+    return Table(["Share of", "Products", "With projections"], rows)
 
 
 def by_event(chip: Result, column: str) -> Counter[str]:

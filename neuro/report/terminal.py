@@ -31,10 +31,15 @@ def show(result: Result, folder: Path) -> None:
     for header, rows in (tables.costs(result), tables.contests(result)):
         table = Table(*header, box=box.SIMPLE_HEAD)
         for row in rows:
-            table.add_row(*map(text, row))
+            table.add_row(*(Text("\n").join(map(text, _lines(cell))) for cell in row))
         if rows:
             console.print(table)
     for caution in tables.cautions(result):
         console.print(text(caution, "yellow"))
     console.print(text(f"Report: {folder / 'report.html'}", "dim"), end="\n\n", soft_wrap=True)
     console.print(text(result["verdict"], "bold"), soft_wrap=True)
+
+
+def _lines(cell: str) -> list[str]:
+    """A range goes under its value, so that a narrow terminal does not break it in the middle."""
+    return cell.replace(" (", "\n(").replace(") ", ")\n").split("\n")

@@ -117,22 +117,27 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     assumed = (
         f", assuming {' and '.join(FEATURES[name] for name in chip['assumes'])}," if chip["assumes"] else ""
     )
+    chips = plural(chip["chips"], f"{chip['title']} chip")
     sentence = (
-        f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} {_quality(result['quality'])} "
-        f"at S = {result['activity']['s']:.2f}, and on {plural(chip['chips'], chip['title'] + ' chip')}{assumed} "
-        f"one sample takes an estimated {with_span(chip, 'energy', 'J')} and {si(chip['latency_s'], 's')}"
+        f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} "
+        f"{_quality(result['quality'])} at S = {result['activity']['s']:.2f}, and on {chips}{assumed} "
+        f"one sample takes an estimated {_cost(chip)}"
     )
     if not comparisons:
         return f"{sentence}."
     gpu, comparison = next(iter(result["baselines"].values())), comparisons[0]
-    single, best = gpu["batches"][0], best_batch(gpu)
+    best = best_batch(gpu)
     names = {"chip": f"{chip['title']} wins", "gpu": "the GPU wins", None: "no clear winner"}
     energy, latency, saturated = (
         names[comparison[key]["winner"]] for key in ("energy", "latency", "saturated_energy")
     )
     return (
-        f"{sentence}, against {with_span(single, 'energy', 'J')} and {si(single['latency_s'], 's')} on one "
-        f"{gpu['title']} at batch 1 ({gpu['kind']}; {energy} on energy, {latency} on latency), while at full load it "
-        f"takes {si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
+        f"{sentence}, against {_cost(gpu['batches'][0])} on one {gpu['title']} at batch 1 ({gpu['kind']}; "
+        f"{energy} on energy, {latency} on latency), while at full load it takes "
+        f"{si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
         f"({saturated})."
     )
+
+
+def _cost(figures: Result) -> str:
+    return f"{with_span(figures, 'energy', 'J')} and {si(figures['latency_s'], 's')}"
