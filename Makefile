@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test test-slow lint benchmark
+
+demo: $(READY)  ## Run DistilBERT as spikes, and write results/attn/report.html
+	$(BIN)/neuro-sim run experiments/attn.yaml
+
+test: $(READY)  ## The quick tests, which download nothing
+	$(BIN)/pytest -m "not slow"
+
+test-slow: $(READY)  ## Pretrained models, installation and the examples in the docs
+	$(BIN)/pytest -m slow
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+benchmark: $(READY)
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/experiment.py
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,259 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import neuro
+import zoo
+from neuro.cost import control, devices, rates
+from neuro.cost.mapping import Mapping
+from neuro.cost.peaks import RESOURCES
+from neuro.cost.usage import measure
+from neuro.engine.run import expand_spikes
+from neuro.files import bundled
+from neuro.network.parts import Dense, Direct, Synaptic, Write
+from neuro.network.timetable import Timetable
+from test_engine import take
+
+SMALL_CORES = {"cores": 22, "cores_per_router": 2, "mesh_rows": 3, "core_neurons": 8, "core_axons_in": 6}
+SHAPES = [{}, SMALL_CORES, {"core_synapse_bytes": 200, "core_memory_bytes": 900}, {"core_axons_out": 30}]
+
+
+@pytest.fixture(scope="module")
+def run(network, batch):
+    return neuro.simulate(network, batch)
+
+
+def total(ledger, event, column="count"):
+    return sum(getattr(row, column) for row in ledger.rows if row.event == event)
+
+
+@pytest.mark.parametrize("device", bundled.names("hardware"))
+def test_rows_sum_to_the_total_which_lies_inside_its_range(run, device):
+    ledger = neuro.estimate(run, device)
+    assert sum(row.energy_j for row in ledger.rows) == pytest.approx(ledger.energy_j, rel=1e-12, abs=0)
+    assert ledger.energy_range_j[0] < ledger.energy_j < ledger.energy_range_j[1]
+    assert ledger.latency_range_s[0] <= ledger.latency_s < ledger.latency_range_s[1]
+
+
+@pytest.mark.parametrize("device", ["loihi2", "h100"])
+def test_costs_do_not_depend_on_batch_order_or_threads(network, batch, run, device):
+    whole = neuro.estimate(run, device, threads=1)
+    first, second = (neuro.simulate(network, take(batch, rows)) for rows in ([4, 1], [3, 2, 0]))
+    added = neuro.estimate(first, device, threads=3) + neuro.estimate(second, device)
+    assert added.counts == pytest.approx(whole.counts, rel=1e-12, abs=0)
+    for name in ("energy_j", "latency_s", "saturated_energy_j", "throughput_per_s"):
+        assert getattr(added, name) == pytest.approx(getattr(whole, name), rel=1e-12, abs=0)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_mapping_changes_no_count_of_the_engine(run, shape, tmp_path):
+    ledger, activity = neuro.estimate(run, zoo.chip_file(tmp_path / "chip.yaml", **shape)), run.activity
+    counted = [total(ledger, event) * ledger.samples for event in ("synop", "spike", "neuron_update")]
+    assert counted == pytest.approx([activity.synops, activity.spikes, activity.neuron_updates], rel=1e-12)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_core_is_within_its_limits(network, shape, tmp_path):
+    chip = devices.load(zoo.chip_file(tmp_path / "chip.yaml", **shape))
+    tilings = Mapping.of(network, chip).tilings
+    neurons, synapses, axons_in, axons_out = Counter(), Counter(), set(), set()
+    for population in network.populations:
+        neurons.update(tilings[population.name].home(np.arange(population.size)).tolist())
+    for projection in network.projections:
+        source, target = tilings[projection.source.population], tilings[projection.target]
+        for pre in range(0 if isinstance(projection, Write) else source.edges[-1]):
+            cores = [int(target.home(pre))] if isinstance(projection, Direct) else cores_of(target, pre)
+            synapses.update(cores if isinstance(projection, Synaptic) else [])
+            axons_in.update((core, projection, pre) for core in cores)
+            axons_out.update((int(source.home(pre)), projection, pre, core) for core in cores)
+    assert max(neurons.values()) <= chip.capacity.core_neurons.value
+    assert max(synapses.values()) <= chip.capacity.core_synapse_bytes.value
+    assert max(Counter(core for core, *_ in axons_in).values()) <= chip.capacity.core_axons_in.value
+    assert max(Counter(core for core, *_ in axons_out).values()) <= chip.capacity.core_axons_out.value
+
+
+def cores_of(tiling, pre):
+    """The core of each synapse that leaves an input."""
+    head, axon = divmod(pre, tiling.block.fan_in)
+    return tiling.core(head * tiling.block.fan_out + np.arange(tiling.block.fan_out), axon).tolist()
+
+
+class SpikeBySpike:
+    """Follows every message of one sample across the mesh by itself, with none of the fast path's tables."""
+
+    def __init__(self, run, mapping):
+        self.run, self.mapping, self.network = run, mapping, run.network
+        self.timetable, self.length = Timetable(run.network, run.lengths), int(run.lengths[0])
+        self.synops, self.words, self.messages = Counter(), Counter(), Counter()
+        self.places = list(
+            zip(*(axis.tolist() for axis in mapping.mesh.place(np.arange(mapping.cores))), strict=True)
+        )
+        for projection in self.network.projections:
+            (self.spikes if isinstance(projection, Synaptic) else self.values)(projection)
+        for population in self.network.populations:
+            self.within(population)
+
+    def send(self, event, tick, source, target, bits):
+        self.messages[event] += 1
+        (x, y), (to_x, to_y), columns = self.places[source], self.places[target], self.mapping.mesh.columns
+        while (x, y) != (to_x, to_y):
+            step = (x + np.sign(to_x - x), y) if x != to_x else (x, y + np.sign(to_y - y))
+            chips = x // columns, step[0] // columns
+            link = ("hop", (x, y), step) if chips[0] == chips[1] else ("chip_hop", *chips)
+            self.words[tick, link] += -(-(24 + bits) // 32)
+            x, y = step
+
+    def spikes(self, projection):
+        source, target = (
+            self.mapping.tilings[name] for name in (projection.source.population, projection.target)
+        )
+        code = self.network.code(projection.source)
+        if isinstance(projection, Dense):
+            weights = projection.weights.T[None]
+        else:
+            weights = projection.synapses(self.run.levels[self.network.writer(projection.target)])
+        spikes = expand_spikes(self.network, projection, self.run.levels, self.run.lengths)
+        for tick, pre in zip(spikes.ticks.tolist(), spikes.neurons.tolist(), strict=True):
+            cores = cores_of(target, pre)
+            for core in set(cores):
+                self.send("message", tick, source.home(pre), core, code.bits if code.kind == "graded" else 1)
+            row = weights[divmod(pre, target.block.fan_in)]
+            self.synops.update((tick, ("synop", cores[post])) for post in np.flatnonzero(row))
+
+    def values(self, projection):
+        source, target = (
+            self.mapping.tilings[name] for name in (projection.source.population, projection.target)
+        )
+        timetable, size = self.timetable, int(source.edges[-1])
+        for token, channel in np.ndindex(timetable.carried(projection)[0], size):
+            tick = (timetable.departure(projection)[0] + token) * timetable.period + timetable.window - 1
+            if isinstance(projection, Direct):
+                core = target.home(channel)
+            elif self.network.synapses(projection.target).holds == "keys":
+                core = cores_of(target, channel)[token]
+            else:
+                head, post = divmod(channel, target.block.fan_out)
+                core = cores_of(target, head * target.block.fan_in + token)[post]
+            self.send("message", tick, source.home(channel), core, self.network.code(projection.source).bits)
+
+    def within(self, population):
+        tiling, timetable = self.mapping.tilings[population.name], self.timetable
+        group = population.size // population.groups
+        for token, first in np.ndindex(population.tokens(self.run.lengths)[0], population.groups):
+            start = (timetable.start[population.name][0] + token) * timetable.period
+            homes = tiling.home(
+                first * group + np.arange(self.length if population.per_token else group)
+            ).tolist()
+            for home, part in ((home, part) for home in homes for part in range(1, tiling.parts)):
+                self.send("partial_sum", start + timetable.window, home + part, home, 64)
+            for phase, work in enumerate(population.program.work):
+                for leaf in list(set(homes) - {homes[0]}) * work.reductions:
+                    self.send("reduction", start + timetable.phase_tick(phase), leaf, homes[0], 64)
+                    self.send("reduction", start + timetable.phase_tick(phase) + 1, homes[0], leaf, 64)
+
+    def peaks(self, resource, ticks):
+        """The busiest of one kind in each tick, with time wrapped round after `ticks`."""
+        loads, peaks = Counter(), np.zeros(ticks)
+        for (tick, place), count in (self.synops + self.words).items():
+            loads[tick % ticks, place] += count * (place[0] == resource)
+        for (tick, _), load in loads.items():
+            peaks[tick] = max(peaks[tick], load)
+        return peaks
+
+
+def test_counts_by_core_link_and_tick_equal_those_of_following_each_spike(network, tmp_path):
+    chip = devices.load(zoo.chip_file(tmp_path / "chip.yaml", **SMALL_CORES | {"core_neurons": 3}))
+    run, mapping = neuro.simulate(network, zoo.sentences(1, seed=5, tokens=7)), Mapping.of(network, chip)
+    usage, plain = measure(mapping, run.levels, run.lengths, threads=1), SpikeBySpike(run, mapping)
+
+    counts = Counter()
+    for (_, event), count in usage.counts.items():
+        counts[event] += count
+    for event in ("message", "partial_sum", "reduction"):
+        assert counts[event] == plain.messages[event] > 0
+    for kind in ("hop", "chip_hop"):
+        assert counts[kind] == sum(words for (_, link), words in plain.words.items() if link[0] == kind) > 0
+    for peaks in (usage.peaks, usage.saturated.peaks):
+        for resource in ("synop", "hop", "chip_hop"):
+            np.testing.assert_array_equal(
+                peaks[RESOURCES.index(resource)], plain.peaks(resource, peaks.shape[1])
+            )
+
+
+def test_an_all_in_constant_bills_nothing_twice(run):
+    ledger = neuro.estimate(run, "loihi2")
+    for event in ("neuron_update", "idle_neuron", "spike", "message", "hop", "barrier"):
+        assert total(ledger, event) > 0
+        assert total(ledger, event, "energy_j") == 0
+    assert total(ledger, "synop", "energy_j") == pytest.approx(
+        25e-12 * run.activity.synops / 5, rel=1e-12, abs=0
+    )
+
+
+def test_only_graded_events_pay_for_multiplying(network, run):
+    bits = {p.target: network.code(p.source).bits for p in network.projections if isinstance(p, Synaptic)}
+    expected = sum(run.activity.layers[name].synops * width for name, width in bits.items()) / 5
+    graded = network.conversion.code == "graded"
+    assert total(neuro.estimate(run, "transformorphic"), "payload_bit") == pytest.approx(expected * graded)
+
+
+def test_the_control_does_the_dense_work_in_eight_bits(run):
+    ledger = control.estimate(run, devices.load("transformorphic"), threads=1)
+    assert 0.97 < total(ledger, "synop") * 5 / run.activity.dense_macs <= 1  # less the zero weights
+    assert total(ledger, "payload_bit") == pytest.approx(8 * total(ledger, "synop"))
+
+
+def test_the_rate_curve_runs_from_idle_power_to_full_load(run):
+    ledger = neuro.estimate(run, "loihi2")
+    idle, *_, full = rates.on_chip(ledger, devices.load("loihi2"))
+    dynamic = ledger.energy_j - total(ledger, "static", "energy_j")
+    assert (idle.rate_per_s, idle.energy_j[1]) == pytest.approx((1, dynamic + 0.25 * ledger.chips))
+    assert idle.latency_s[1] == pytest.approx(ledger.latency_s)
+    assert (full.rate_per_s, full.energy_j[1]) == pytest.approx(
+        (ledger.throughput_per_s, ledger.saturated_energy_j)
+    )
+    assert ledger.saturated_energy_j < ledger.energy_j
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"synapse_writes": False}, "does not support synapse_writes, which layer '.*0.attention.scores'"),
+        ({"graded_spikes": False}, "does not support graded_spikes"),
+        (
+            {"core_memory_bytes": 50},
+            r"Layer '.*' does not fit .* needs \d+ of core_memory_bytes, and a core has 50",
+        ),
+        (
+            {"synop_pj": -1},
+            r"chip.yaml, line \d+: energy.synop_pj.value should be greater than or equal to 0",
+        ),
+        ({"cores": 1.5}, "capacity.cores.value should be a valid integer"),
+    ],
+)
+def test_what_a_chip_cannot_do_is_refused_by_name(run, change, message, tmp_path):
+    with pytest.raises(neuro.NeuroError, match=message):
+        neuro.estimate(run, zoo.chip_file(tmp_path / "chip.yaml", **change))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("covers: [neuron_update, ", "covers: [", "neuron_update_pj is missing"),
+        ("covers: [", "covers: [chip_hop, ", "chip_hop would be billed twice"),
+        ("range: [15.5, 30.1]", "range: [1, 2]", "25 lies outside its range"),
+        ("  synop_ns:", "  synop_us:", "Did you mean 'synop_ns'"),
+        ("type: chip", "type: chips", "Did you mean 'chip'"),
+        ("format: 1", "format: 2", "reads format 1"),
+    ],
+)
+def test_a_mistake_in_a_device_file_is_named(old, new, message, tmp_path):
+    (tmp_path / "chip.yaml").write_text(bundled.find("hardware", "loihi2").read_text().replace(old, new))
+    with pytest.raises(neuro.NeuroError, match=rf"chip.yaml, line \d+: .*{message}"):
+        devices.load(tmp_path / "chip.yaml")
+
+
+def test_ledgers_of_different_devices_do_not_add(run):
+    with pytest.raises(neuro.NeuroError, match="one network, device and batch"):
+        neuro.estimate(run, "loihi2") + neuro.estimate(run, "h100")

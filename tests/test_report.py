@@ -1,0 +1,47 @@
+import math
+
+import numpy as np
+import pytest
+
+from neuro.experiment.quality import Quality
+from neuro.report import wording
+from neuro.report.verdict import contest
+
+
+@pytest.mark.parametrize(
+    ("chip", "winner"), [((1, 2, 3), "chip"), ((1, 2, 4), None), ((1, 9, 20), None), ((7, 8, 9), "gpu")]
+)
+def test_no_winner_is_named_where_ranges_overlap(chip, winner):
+    outcome = contest(chip[1], chip[::2], 5, (4, 6))
+    assert outcome == {"ratio": chip[1] / 5, "ratio_range": [chip[0] / 6, chip[2] / 4], "winner": winner}
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(0.0314, "31 mJ"), (0.000999, "1 mJ"), (1e-6, "1 µJ"), (1500, "1.5 kJ"), (0, "0 J")]
+)
+def test_quantities_get_the_nearest_prefix(value, text):
+    assert wording.si(value, "J") == text
+
+
+@pytest.mark.parametrize("as_output", [np.log, np.asarray])
+def test_a_classifiers_scores_from_logits_or_probabilities(as_output):
+    quality = Quality("classification")
+    source, spiking = as_output([[0.8, 0.2], [0.6, 0.4]]), as_output([[0.8, 0.2], [0.4, 0.6]])
+    for row in (slice(1), slice(1, 2)):
+        quality.add(spiking[row], source[row], np.array([0]))
+    summary = quality.summary(samples=2)
+    assert (summary["metric"], summary["source"], summary["spiking"], summary["agreement"]) == (
+        "accuracy",
+        1,
+        0.5,
+        0.5,
+    )
+    assert summary["kl"] == pytest.approx(0.2 * math.log(1.5) / 2)
+
+
+def test_embeddings_are_scored_by_cosine():
+    quality = Quality("embedding")
+    quality.add(np.array([[1.0, 1.0]]), np.array([[2.0, 0.0]]), None)
+    summary = quality.summary(samples=1)
+    assert (summary["metric"], summary["agreement"]) == ("cosine", None)
+    assert (summary["spiking"], summary["relative_error"]) == pytest.approx((math.sqrt(0.5), math.sqrt(0.5)))

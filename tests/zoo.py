@@ -1,0 +1,60 @@
+"""Small models, inputs and chips that several test files use."""
+
+import json
+
+import numpy as np
+import torch
+import transformers
+
+from neuro.files import bundled
+from neuro.files.document import Document
+
+VOCABULARY = 50
+
+
+def lively(model, seed=0):
+    """Weights large enough that attention and the activations matter, and biases that are not zero."""
+    generator = torch.Generator().manual_seed(seed)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=generator)
+        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data = (
+            1 + noise / 5 if is_gain else noise / (parameter.shape[-1] ** 0.5 if noise.ndim > 1 else 5)
+        )
+    return model.eval()
+
+
+def distilbert(**changes):
+    sizes = {"dim": 21, "n_heads": 3, "hidden_dim": 37, "n_layers": 2, "max_position_embeddings": 12}
+    config = transformers.DistilBertConfig(vocab_size=VOCABULARY, num_labels=3, **sizes | changes)
+    return lively(transformers.DistilBertForSequenceClassification(config))
+
+
+def real_tokens(samples, tokens, seed):
+    lengths = np.random.default_rng(seed).integers(1, tokens + 1, samples)
+    lengths[0] = tokens
+    return torch.arange(tokens) < torch.tensor(lengths)[:, None]
+
+
+def sentences(samples, seed, tokens=9):
+    ids = torch.tensor(np.random.default_rng(seed).integers(5, VOCABULARY, (samples, tokens)))
+    mask = real_tokens(samples, tokens, seed).long()
+    return {"input_ids": ids * mask, "attention_mask": mask}
+
+
+def vectors(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found - np.asarray(expected)) / np.linalg.norm(expected)
+
+
+def chip_file(path, name="transformorphic", **values):
+    """A copy of a bundled chip in which some constants have other values, and no range."""
+    content = Document.read(bundled.find("hardware", name)).content
+    for key, value in values.items():
+        section = next(part for part in content.values() if isinstance(part, dict) and key in part)
+        section[key] = {"value": value, "kind": "assumed", "source": "a test"}
+    path.write_text(json.dumps(content, indent=1))
+    return path
