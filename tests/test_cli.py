@@ -257,21 +257,22 @@ def test_a_mistake_in_the_arguments_is_named(project, arguments, message):
     assert message in refused("run", *arguments)
 
 
+def with_modules_listed(*arguments):
+    script = "import sys; from neuro.cli import app; app(standalone_mode=False); print(*sys.modules)"
+    return subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
+    )
+
+
 def test_files_are_checked_before_torch_is_imported(project):
     (project / "reviews.tsv").write_text("sentence\tlabel\n")
-    script = "import sys; from neuro.cli import app; app(['run', 'e.yaml'], standalone_mode=False); print(*sys.modules)"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    done = with_modules_listed("run", "e.yaml")
     assert "holds no examples" in done.stderr
     assert not {"torch", "transformers"} & set(done.stdout.split())
 
 
 def test_help_imports_nothing_heavy():
-    script = (
-        "import sys; from neuro.cli import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
-    )
-    printed = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout
+    printed = with_modules_listed("--help").stdout
     assert "Usage:" in printed
     assert not {"numpy", "numba", "torch", "matplotlib", "pydantic"} & set(printed.split())
 

@@ -258,7 +258,7 @@ def test_what_has_no_spiking_form_is_named(function, message, capfd):
 
 
 def test_a_mean_over_padding_is_refused():
-    with pytest.raises(neuro.NeuroError, match="mean in .*takes in padding"):
+    with pytest.raises(neuro.NeuroError, match=r"mean in .*takes in padding"):
         neuro.convert(Model(lambda m, x, real: spelt_out(m, x, real).mean(1)), [features(0, 5)])
 
 
