@@ -24,6 +24,10 @@ from neuro.network.source import Conversion, label_names
 
 _TOLERANCE = 1e-3  # between the operator graph and the source, relative to the output's RMS
 
+# Sites that send once for a sample cost little, so they get a finer step. It is applied after the
+# search: the error budget was set for one step everywhere, and would spend the gain on coarser steps.
+_ONCE_FINENESS = 4
+
 
 @dataclass(frozen=True)
 class Options:
@@ -127,24 +131,21 @@ def _calibrated(
     spreads, expected = calibrate(graph, batches)
     weights = quantise_weights(graph, spreads)
 
-    @functools.lru_cache(maxsize=1)
-    def lower(alpha: float) -> Lowering:
-        return Lowering(graph, spreads, weights, options.code, alpha)
-
-    @functools.cache
     def error_at(alpha: float) -> float:
         announce(f"trying a step of {alpha:.3f} RMS")
-        return steps.output_error(lower(alpha).network, batches, expected)
+        candidate = Lowering(graph, spreads, weights, options.code, alpha, once_fineness=1)
+        return steps.output_error(candidate.network, batches, expected)
 
     alpha = options.alpha or steps.largest_alpha(error_at)
-    error = error_at(alpha)
     announce("measuring each layer's error")
+    fineness = _ONCE_FINENESS if graph.max_tokens > 1 else 1
+    lowering = Lowering(graph, spreads, weights, options.code, alpha, fineness)
     conversion = Conversion(
         code=options.code,
         alpha=alpha,
         samples=sum(len(tokens.lengths) for tokens in batches),
-        output_error=error,
+        output_error=steps.output_error(lowering.network, batches, expected),
         error_budget=steps.ERROR_BUDGET,
-        layer_errors=steps.layer_errors(graph, lower(alpha), batches),
+        layer_errors=steps.layer_errors(graph, lowering, batches),
     )
-    return replace(lower(alpha).network, conversion=conversion)
+    return replace(lowering.network, conversion=conversion)

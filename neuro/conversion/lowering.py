@@ -53,15 +53,23 @@ def quantise_weights(graph: Graph, spreads: dict[Node, Spread]) -> dict[Node, We
 class Lowering:
     """One network, for one spike code and one step: `alpha` times each site's RMS.
 
+    Sites that send once for a sample take a step that is `once_fineness` times finer.
+
     Attributes:
         observed: For each population, a node that it computes and the signal that carries it.
     """
 
     def __init__(
-        self, graph: Graph, spreads: dict[Node, Spread], weights: dict[Node, Weights], code: str, alpha: float
+        self,
+        graph: Graph,
+        spreads: dict[Node, Spread],
+        weights: dict[Node, Weights],
+        code: str,
+        alpha: float,
+        once_fineness: int,
     ) -> None:
         self._graph, self._spreads, self._weights = graph, spreads, weights
-        self._code, self._alpha = CODES[code], alpha
+        self._code, self._alpha, self._once_fineness = CODES[code], alpha, once_fineness
         self._drafts: list[Draft] = []
         self._projections: list[Projection] = []
         self._feeds: list[Feed] = []
@@ -232,7 +240,8 @@ class Lowering:
             rms = np.sqrt(spread.square_about_centre.mean())
             # Values that never varied in calibration, as in one sample, are scaled by their size.
             reach = spread.reach.max() if rms > 0 else spread.magnitude.max()
-            step, code = self._step(rms or np.sqrt(spread.square.mean()), reach)
+            fineness = self._once_fineness if node in self._graph.once else 1
+            step, code = self._step((rms or np.sqrt(spread.square.mean())) / fineness, reach)
             self._spikes[node] = self._send(node, code, step, spread.centre, spikes=True)
         return self._spikes[node]
 

@@ -24,17 +24,21 @@ _TOKENS_FOR_LAYERS = 512
 def largest_alpha(error_at: Callable[[float], float]) -> float:
     """The coarsest step, at most 0.18 of a site's RMS, whose output error is within the budget.
 
-    The error is nearly proportional to the step, but noisy. So the search comes down from above,
-    a little less far each time than proportion says, and takes the first step that passes. Where
-    rounding the weights alone breaks the budget, it takes the coarsest that is as good as any.
+    The error is nearly proportional to the step, but noisy. So the search comes down from above, a
+    little less far each time than proportion says, and then bisects its last stride to within 5%.
+    Where rounding the weights alone breaks the budget, it takes the coarsest step that is as good as any.
     """
-    alpha, errors = LARGEST_ALPHA, {}
-    while alpha >= _SMALLEST_ALPHA:
-        errors[alpha] = error_at(alpha)
-        if errors[alpha] <= ERROR_BUDGET:
-            return alpha
-        alpha /= min(max((errors[alpha] / ERROR_BUDGET) ** 0.6, _NEAR_ENOUGH ** len(errors)), 4)
-    return max(alpha for alpha, error in errors.items() if error <= _NEAR_ENOUGH * min(errors.values()))
+    fine, failed = LARGEST_ALPHA, {}
+    while (error := error_at(fine)) > ERROR_BUDGET:
+        failed[fine] = error
+        fine /= min(max((error / ERROR_BUDGET) ** 0.6, _NEAR_ENOUGH ** len(failed)), 4)
+        if fine < _SMALLEST_ALPHA:
+            return max(alpha for alpha in failed if failed[alpha] <= _NEAR_ENOUGH * min(failed.values()))
+    coarse = min(failed, default=fine)
+    while fine < coarse / _NEAR_ENOUGH:
+        middle = math.sqrt(fine * coarse)
+        coarse, fine = (coarse, middle) if error_at(middle) <= ERROR_BUDGET else (middle, fine)
+    return fine
 
 
 def output_error(network: Network, batches: Sequence[Tokens], expected: Array) -> float:

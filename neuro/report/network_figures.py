@@ -139,9 +139,8 @@ def raster(run: Run) -> Figure:
             zoom.plot(
                 spikes.ticks[chosen], spikes.neurons[chosen], marker, markersize=3, color=colour, label=label
             )
-        zoom.set(xlabel="Tick", ylabel="Neuron", title=f"{short_layer(name)}, first tokens", ymargin=0.16)
-        zoom.autoscale(axis="y")
-        zoom.set_ylim(bottom=-1)
+        top = 1.14 * min(_ZOOM_NEURONS, spikes.shape[2])  # with room for the legend
+        zoom.set(xlabel="Tick", ylabel="Neuron", title=f"{short_layer(name)}, first tokens", ylim=(-1, top))
         zoom.legend(loc="upper center", ncols=2, borderaxespad=0, handletextpad=0)
     _role_legend(figure, (run.network[name].role for name in run.spikes))
     return figure

@@ -161,13 +161,13 @@ def ledger(chip: Result) -> Table:
                 [
                     EVENTS[event],
                     si(count, digits=3),
-                    f"in {EVENTS[chip['covered_by'][event]].lower()}",
+                    "covered",
                     "",
                     "",
                 ]
             )
             continue
-        units = ("s of a chip", "W") if event == "static" else ("", "J")
+        units = ("s", "W") if event == "static" else ("", "J")
         share = percent(energy / (chip["energy_j"] or 1))
         rows.append(
             [
