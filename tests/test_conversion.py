@@ -201,8 +201,8 @@ def test_a_coarser_step_saves_spikes_and_adds_error():
     ("error_at", "low", "high"),
     [
         (lambda alpha: 0.2 * alpha, 0.18, 0.18),
-        (lambda alpha: 0.5 * alpha, 0.9 * 0.11, 0.11),
-        (lambda alpha: 2.0 * alpha, 0.8 * 0.0275, 0.0275),
+        (lambda alpha: 0.5 * alpha, 0.11 / 1.05, 0.11),
+        (lambda alpha: 2.0 * alpha, 0.0275 / 1.05, 0.0275),
         (lambda alpha: math.hypot(0.2, alpha), 0.03, 0.07),  # the weights alone are past the budget
     ],
 )

@@ -41,7 +41,7 @@ def test_attn_runs_from_an_install_beside_a_users_own_folders(package, tmp_path)
 
     result = json.loads((work / "results/attn/result.json").read_text())
     assert (result["hardware"]["loihi2"]["chips"], result["activity"]["tokens"]) == (4, 1954)
-    assert result["activity"]["synops"] == pytest.approx(70_373_991_898, rel=0.05)
+    assert result["activity"]["synops"] == pytest.approx(70_853_164_761, rel=0.05)
     assert result["quality"]["agreement"] > 0.96
     script = "import neuro, models.mine; print(neuro.__file__)"
     assert str(home) in subprocess.check_output([home / "bin/python", "-c", script], cwd=work, text=True)
