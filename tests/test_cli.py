@@ -202,6 +202,7 @@ LAUGHS = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
             "line 5: convert.code: 'grded' is not a choice. Did you mean 'graded'?",
         ),
         ("alpha: 5e-2", "alpha: small", "line 5: convert.alpha should be a valid number, not 'small'"),
+        ("alpha: 5e-2", "weight_bits: '4'", "line 5: convert.weight_bits: synapses have 8 bits, not 4"),
         ("alpha: 5e-2", "alpha: .nan", "line 5: convert.alpha should be a finite number"),
         ("  path:", "  limit: true\n  path:", "line 3: data.limit: expected a number, not true"),
         ("  path:", "  limit: 0\n  path:", "line 3: data.limit should be greater than or equal to 1"),

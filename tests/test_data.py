@@ -83,9 +83,9 @@ def test_columns_and_limits(tmp_path, name, content, spec, expected):
 
 
 def test_labels_are_names_or_numbers(tmp_path):
-    dataset = read(tmp_path, "a.csv", "text;label\na;Positive\nb;0\nc;1.0\nd;1,0\ne;FALSE\n")
+    dataset = read(tmp_path, "a.csv", "text;label\na;Positive\nb;0\nc;1.0\nd;1,0\ne;FALSE\nf;1.000e+00\n")
     dataset.match_labels(["NEGATIVE", "POSITIVE"])
-    assert dataset.labels.tolist() == [1, 0, 1, 1, 0]
+    assert dataset.labels.tolist() == [1, 0, 1, 1, 0, 1]
 
 
 @pytest.mark.parametrize("label", ["2", "-1", "0.5", "nan"])

@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -172,13 +173,12 @@ def _class_of(label: str, names: Sequence[str], where: str) -> int:
     folded = [name.casefold() for name in names]
     if label.casefold() in folded:
         return folded.index(label.casefold())
-    digits = {"false": "0", "true": "1"}.get(label.casefold(), label).replace(",", ".")
-    whole, _, fraction = digits.partition(".")
-    if whole.isdecimal() and len(whole) < 10 and not fraction.strip("0"):
-        if whole in names:
-            return names.index(whole)
-        if int(whole) < len(names):
-            return int(whole)
+    with suppress(ValueError):
+        number = float({"false": "0", "true": "1"}.get(label.casefold(), label).replace(",", "."))
+        if f"{number:g}" in names:
+            return names.index(f"{number:g}")
+        if number in range(len(names)):
+            return int(number)
     raise InputError(
         f"{where}: the label {label[:40]!r} is not one of the model's, nor a number from 0 to "
         f"{len(names) - 1}. {suggestion(label, names)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from neuro.errors import InputError
 from neuro.files import bundled
@@ -23,6 +23,12 @@ def _column(value: object) -> object:
     if isinstance(value, bool) or not isinstance(value, str | int) or (isinstance(value, int) and value < 1):
         raise ValueError(f"a column is a name or a number from 1, not {value!r}.")
     return value
+
+
+def _eight(bits: int) -> int:
+    if bits != 8:
+        raise ValueError(f"synapses have 8 bits, not {bits}. Write 8.")
+    return bits
 
 
 Column = Annotated[str | int, BeforeValidator(_column)]
@@ -59,7 +65,7 @@ class Calibration(Data):
 
 class Convert(Schema):
     code: Literal["binary", "graded"] = "binary"
-    weight_bits: Literal[8] = 8
+    weight_bits: Annotated[Integer, AfterValidator(_eight)] = 8
     alpha: Annotated[Number, Field(gt=0, le=4)] | None = None
     max_tokens: Count | None = None
 
