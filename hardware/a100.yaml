@@ -29,10 +29,11 @@ idle_w:
 busy_w:
   value: 400
   range: [276, 400]
-  kind: datasheet
+  kind: assumed
   source: >-
     The power limit in NVIDIA's datasheet (second-hand). The low end is the 69% of its limit that an H100
-    draws when memory-bound, in ml-energy/leaderboard.
+    draws when memory-bound, in ml-energy/leaderboard. That it draws its limit whenever it computes is our
+    assumption, and counts against the GPU.
 
 fp16:
   peak_tops:

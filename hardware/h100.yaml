@@ -31,10 +31,11 @@ idle_w:
 busy_w:
   value: 700
   range: [486, 700]
-  kind: datasheet
+  kind: assumed
   source: >-
     The power limit in NVIDIA's datasheet (second-hand). The low end is measured on Llama 3.1 8B at batch 8,
-    in ml-energy/leaderboard.
+    in ml-energy/leaderboard. That it draws its limit whenever it computes is our assumption, and counts
+    against the GPU.
 
 fp16:
   peak_tops:

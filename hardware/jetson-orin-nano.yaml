@@ -31,8 +31,10 @@ idle_w:
 busy_w:
   value: 15
   range: [10, 15]
-  kind: datasheet
-  source: The power limit in NVIDIA's datasheet (second-hand). The low end is assumed.
+  kind: assumed
+  source: >-
+    The power limit in NVIDIA's datasheet (second-hand). The low end is assumed. That it draws its limit
+    whenever it computes is our assumption, and counts against the GPU.
 
 fp16:
   peak_tops:
@@ -45,28 +47,30 @@ fp16:
       range: [15, 60]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The high end allows for
-        a slower host.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: batch 1, length 32, over
+        72 products. The range is assumed.
     efficiency:
       value: 0.33
       range: [0.25, 0.57]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The range is assumed.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: the mean over the three
+        batch-32 shapes. The range is assumed.
   eager:
     floor_per_product_us:
       value: 148
       range: [144, 400]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The high end allows for
-        a slower host.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: the batch-1 TorchScript
+        times, over 72 products. The range is assumed.
     efficiency:
       value: 0.2
       range: [0.15, 0.24]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The range is assumed.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: the batch-32 TorchScript
+        shapes. The range is assumed.
 
 int8:
   peak_tops:
@@ -79,11 +83,12 @@ int8:
       range: [15, 60]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The high end allows for
-        a slower host.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: int8-v2 at batch 1,
+        lengths 32 and 128, over 72 products. The range is assumed.
     efficiency:
       value: 0.29
       range: [0.22, 0.56]
       kind: assumed
       source: >-
-        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer. The range is assumed.
+        The T4's, from BERT-base in docs/bert_guide.md of NVIDIA/FasterTransformer: the two largest int8-v2
+        shapes. The range is assumed.

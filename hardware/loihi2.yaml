@@ -61,7 +61,8 @@ capacity:
     kind: datasheet
     source: >-
       128 KB, in Intel, Loihi 2 technology brief, 2021 (second-hand). A dense int8 synapse is taken to need
-      one byte.
+      one byte. A compiler log in lava-nc/lava-dl allows 12,000 entries a core, which would be 96 KB if they
+      are 64-bit words, so the count of chips is a best case.
   core_axons_in:
     value: 4096
     kind: assumed
@@ -147,14 +148,14 @@ time:
     source: >-
       Step times over the busiest core's operations, in the saved outputs of pilotnet_snn/benchmark.ipynb in
       lava-nc/lava-dl. The low end is Loihi 1's 3.5 ns over the factor of 5 in Intel, Loihi 2 technology
-      brief, 2021 (second-hand).
+      brief, 2021 (second-hand). Loihi 1's figures are pre-silicon.
   synapse_write_ns:
     value: 6.1
     range: [1.0, 6.1]
     kind: assumed
     source: >-
       Loihi 1's synapse update, in Davies et al., IEEE Micro 38(1), 2018 (second-hand). The low end is one
-      synaptic operation.
+      synaptic operation. Loihi 1's figures are pre-silicon.
   neuron_ns:
     value: 2.65
     range: [2.65, 4.2]
@@ -162,6 +163,7 @@ time:
     source: >-
       Half of Loihi 1's inactive update, and of its active one at the high end, in Davies et al., IEEE Micro
       38(1), 2018 (second-hand). The factor is from Intel, Loihi 2 technology brief, 2021 (second-hand).
+      Loihi 1's figures are pre-silicon.
   program_op_ns:
     value: 2.65
     range: [1.0, 4.2]
@@ -176,23 +178,25 @@ time:
   chip_hop_ns:
     value: 5.5
     range: [0.92, 22]
-    kind: derived
+    kind: assumed
     source: >-
       5 TB/s between 1,152 chips in Intel's Hala Point figures (eeNews Europe, 'Intel breaks a billion
       neurons'), with each chip's share taken to be split over six ports. The low end gives one link the
-      whole share, and the high end a quarter of a port.
+      whole share, and the high end a quarter of a port. The six ports are our assumption.
   barrier_ns:
     value: 200
     range: [200, 465]
-    kind: datasheet
+    kind: pre-silicon
     source: >-
       Loihi 2's shortest chip-wide timestep in Intel, Loihi 2 technology brief, 2021 (second-hand). The high
-      end is Loihi 1's barrier over 32 tiles in Davies et al., IEEE Micro 38(1), 2018 (second-hand).
+      end is Loihi 1's barrier over 32 tiles in Davies et al., IEEE Micro 38(1), 2018 (second-hand). Intel
+      gives 'under 200 ns', partly from simulation.
   multi_chip_barrier_ns:
     value: 1450
     range: [200, 5800]
-    kind: derived
+    kind: assumed
     source: >-
       The 5.8 µs timestep of 32 Loihi 1 chips in Frady et al., NICE 2020 (second-hand), over the 4 times
       faster chip-to-chip signalling in Intel, Loihi 2 technology brief, 2021 (second-hand). The low end is
-      a single chip's.
+      a single chip's. A whole timestep stands in for the barrier; the same paper measures barriers of 14 to
+      16 µs on 256 to 768 chips.

@@ -3,11 +3,13 @@
 format: 1
 type: chip
 name: Transformorphic
+built: false
 description: >-
-  Our proposed chip for transformers, which has never been built. It keeps Loihi's mesh and memory, reads 16 dense
-  int8 synapses at once, lets cores write each other's synapses at run time, and has fixed 16-lane units for softmax,
-  norms and activations. Its arithmetic is priced at 45 nm figures, unscaled, with no allowance for control logic;
-  the high end of each range is what a built chip has shown.
+  Our proposed chip for transformers, which has never been built. It keeps Loihi's mesh and memory, reads 16
+  dense int8 synapses at once from 8 KB banks, lets cores write each other's synapses at run time, and has
+  fixed 16-lane units for softmax, norms and activations. Those are design choices, and every derived constant
+  rests on them. Arithmetic is priced at 45 nm figures, unscaled, with no allowance for control logic. The
+  high end of a range is mostly the figure published for a Loihi.
 process_nm:
   value: 14
   kind: derived
@@ -90,7 +92,8 @@ energy:
       A quarter of a 32-bit read from an 8 KB bank, plus a 32-bit addition, in Horowitz, ISSCC 2014, 45 nm
       (second-hand). The low end is an 8-bit multiply-accumulate in BrainTTA (arXiv:2211.11331, abstract).
       The high end is 2,600 W over 380 T operations a second in Intel's Hala Point figures (eeNews Europe,
-      'Intel breaks a billion neurons').
+      'Intel breaks a billion neurons'). Building the memory from 8 KB banks is a design choice; one 1 MB
+      array would cost ten times as much to read.
   payload_bit_pj:
     value: 0.025
     kind: derived
@@ -102,7 +105,7 @@ energy:
     source: >-
       A whole 32-bit access to an 8 KB bank for each byte written, in Horowitz, ISSCC 2014, 45 nm
       (second-hand). The high end is the synapse update of Loihi 1 in Davies et al., IEEE Micro 38(1), 2018
-      (second-hand).
+      (second-hand). Loihi 1's figures are pre-silicon.
   neuron_update_pj:
     value: 10.1
     range: [0.1, 81]
@@ -110,7 +113,7 @@ energy:
     source: >-
       Reading, adding to and writing back a 32-bit sum in an 8 KB bank, in Horowitz, ISSCC 2014, 45 nm
       (second-hand). The low end keeps it in a register. The high end is Loihi 1's active update in Davies
-      et al., IEEE Micro 38(1), 2018 (second-hand).
+      et al., IEEE Micro 38(1), 2018 (second-hand). Loihi 1's figures are pre-silicon.
   idle_neuron_pj:
     value: 0.16
     range: [0.16, 10.8]
@@ -188,21 +191,22 @@ time:
     kind: derived
     source: >-
       Loihi 1's 3.5 ns in Davies et al., IEEE Micro 38(1), 2018 (second-hand), over 16 lanes. The high end
-      is Loihi 2's fitted 1 ns.
+      is Loihi 2's fitted 1 ns. Loihi 1's figures are pre-silicon. The 16 lanes are a design choice.
   synapse_write_ns:
     value: 3.5
     range: [3.5, 6.1]
     kind: derived
     source: >-
       One synapse access of Loihi 1, and one synapse update at the high end, in Davies et al., IEEE Micro
-      38(1), 2018 (second-hand).
+      38(1), 2018 (second-hand). Loihi 1's figures are pre-silicon.
   neuron_ns:
     value: 0.33
     range: [0.33, 2.65]
     kind: derived
     source: >-
       Loihi 1's inactive update of 5.3 ns in Davies et al., IEEE Micro 38(1), 2018 (second-hand), over 16
-      lanes. The high end is half of it, as on Loihi 2.
+      lanes. The high end is half of it, as on Loihi 2. Loihi 1's figures are pre-silicon. The 16 lanes are
+      a design choice.
   program_op_ns:
     value: 0.33
     range: [0.33, 2.65]
@@ -217,23 +221,25 @@ time:
   chip_hop_ns:
     value: 5.5
     range: [0.92, 22]
-    kind: derived
+    kind: assumed
     source: >-
       5 TB/s between 1,152 chips in Intel's Hala Point figures (eeNews Europe, 'Intel breaks a billion
       neurons'), with each chip's share taken to be split over six ports. The low end gives one link the
-      whole share, and the high end a quarter of a port.
+      whole share, and the high end a quarter of a port. The six ports are our assumption.
   barrier_ns:
     value: 200
     range: [200, 465]
     kind: derived
     source: >-
       Loihi 2's shortest chip-wide timestep in Intel, Loihi 2 technology brief, 2021 (second-hand). The high
-      end is Loihi 1's barrier over 32 tiles in Davies et al., IEEE Micro 38(1), 2018 (second-hand).
+      end is Loihi 1's barrier over 32 tiles in Davies et al., IEEE Micro 38(1), 2018 (second-hand). Intel
+      gives 'under 200 ns', partly from simulation.
   multi_chip_barrier_ns:
     value: 1450
     range: [200, 5800]
-    kind: derived
+    kind: assumed
     source: >-
       The 5.8 µs timestep of 32 Loihi 1 chips in Frady et al., NICE 2020 (second-hand), over the 4 times
       faster chip-to-chip signalling in Intel, Loihi 2 technology brief, 2021 (second-hand). The low end is
-      a single chip's.
+      a single chip's. A whole timestep stands in for the barrier; the same paper measures barriers of 14 to
+      16 µs on 256 to 768 chips.

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from neuro.engine.run import Run, first_projection
+from neuro.engine.run import Run
 from neuro.engine.threads import thread_count
 from neuro.errors import InputError, require_choice
 from neuro.network import storage
@@ -48,7 +48,13 @@ def convert(
 
 def load(path: str | PathLike[str]) -> Network:
     """Read a network that `Network.save` wrote. Nothing in the file is unpickled or run as Python."""
-    return storage.read(Path(path), Network)
+    return storage.read(_path("path", path), Network)
+
+
+def _path(field: str, value: object) -> Path:
+    if not isinstance(value, str | PathLike):
+        raise InputError(f"{field} must be a name or a path, not {value!r}.")
+    return Path(value)
 
 
 def simulate(
@@ -92,7 +98,7 @@ def simulate(
 def _recorded(network: Network, record: Iterable[str] | bool) -> list[str]:
     if not record:
         return []
-    spiking = [p.name for p in network.populations if first_projection(network, p.name)]
+    spiking = [p.name for p in network.populations if network.spiking(p.name)]
     names = spiking if isinstance(record, bool) else [record] if isinstance(record, str) else list(record)
     for name in names:
         require_choice("record", name, spiking)
@@ -121,7 +127,7 @@ def estimate(
 
     if not isinstance(run, Run):
         raise InputError(f"run must come from neuro.simulate, not be a {type(run).__name__}.")
-    description = devices.load(device if isinstance(device, str) else Path(device))
+    description = devices.load(device if isinstance(device, str) else _path("device", device))
     if isinstance(description, devices.Gpu):
         batch = 1 if batch is None else batch
         return gpu.estimate(

@@ -81,10 +81,12 @@ def convert(
         read = _read(experiment, settings)
         from neuro.experiment.study import Study
         from neuro.files.atomic import require_writable
+        from neuro.network.storage import require_replaceable
         from neuro.report.progress import Progress
 
         study, out = Study(read), out or Path(f"{read.name}.safetensors")
         require_writable(out.parent)
+        require_replaceable(out)
         with Progress().step("Converting") as step:
             study.network(step.describe).save(out)
         typer.echo(f"Saved {out}.")

@@ -26,8 +26,9 @@ import pytest
 import neuro
 import zoo
 from neuro.network.codes import STATE, SYNAPSE, PowersOfTwo
-from neuro.network.host import Features, Feed, Readout, Signature
+from neuro.network.host import Features, Feed, Signature
 from neuro.network.parts import Dense, Population, Signal, Write, Written
+from neuro.network.readout import Readout
 from neuro.network.source import Product
 from neuro.network.tracing import Trace
 
@@ -151,6 +152,8 @@ def test_the_events(ledger):
 
 def test_the_latency(ledger):
     assert ledger.latency_s == pytest.approx(duration_s(BUSY_NS)) == 5350e-9
+    assert ledger.seconds_by_limit["barrier"] == pytest.approx(TICKS * BARRIER_NS * 1e-9)
+    assert ledger.seconds_by_limit["chip_hop"] == pytest.approx((80 + 80 + 20) * 1e-9)  # ties go to the core
 
 
 def test_the_energy(ledger):

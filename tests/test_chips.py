@@ -1,3 +1,5 @@
+import dataclasses
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -9,7 +11,7 @@ from neuro.cost import control, devices, rates
 from neuro.cost.mapping import Mapping
 from neuro.cost.peaks import RESOURCES
 from neuro.cost.usage import measure
-from neuro.engine.run import expand_spikes
+from neuro.engine.run import spikes_on
 from neuro.files import bundled
 from neuro.network.parts import Dense, Direct, Synaptic, Write
 from neuro.network.timetable import Timetable
@@ -113,8 +115,9 @@ class SpikeBySpike:
             weights = projection.weights.T[None]
         else:
             weights = projection.synapses(self.run.levels[self.network.writer(projection.target)])
-        spikes = expand_spikes(self.network, projection, self.run.levels, self.run.lengths)
-        for tick, pre in zip(spikes.ticks.tolist(), spikes.neurons.tolist(), strict=True):
+        for _, tick, pre, _ in spikes_on(
+            self.network, projection, self.run.levels, self.timetable
+        ).T.tolist():
             cores = cores_of(target, pre)
             for core in set(cores):
                 self.send("message", tick, source.home(pre), core, code.bits if code.kind == "graded" else 1)
@@ -254,6 +257,17 @@ def test_a_mistake_in_a_device_file_is_named(old, new, message, tmp_path):
         devices.load(tmp_path / "chip.yaml")
 
 
-def test_ledgers_of_different_devices_do_not_add(run):
+@pytest.mark.parametrize(
+    "other", [{"device": "loihi2"}, {"batch": 2}, {"runtime": "eager"}, {"precision": "int8"}]
+)
+def test_unlike_ledgers_do_not_add(run, other):
     with pytest.raises(neuro.NeuroError, match="one network, device and batch"):
-        neuro.estimate(run, "loihi2") + neuro.estimate(run, "h100")
+        neuro.estimate(run, "h100") + neuro.estimate(run, **{"device": "h100"} | other)
+
+
+def test_a_priced_network_is_freed_with_its_last_reference(network, batch):
+    copy = dataclasses.replace(network)
+    ledger, alive = neuro.estimate(neuro.simulate(copy, batch), "loihi2"), weakref.ref(copy)
+    del copy
+    assert alive() is None
+    assert ledger.energy_j > 0

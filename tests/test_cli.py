@@ -98,6 +98,11 @@ class TestTheOfflineExperiment:
             assert chip["throughput_per_s"] > 1 / chip["latency_s"]
         assert [point["batch"] for point in result["baselines"]["h100"]["batches"]][:3] == [1, 2, 4]
 
+    def test_the_gpus_best_batch_really_fills_it(self, offline):
+        *_, before, last = offline[1]["baselines"]["h100"]["batches"]
+        assert last["batch"] > 1024
+        assert last["latency_s"] > 1.2 * before["latency_s"]  # it has left its floor
+
     def test_the_csv_rows_multiply_out_and_sum_to_the_total(self, offline):
         out, result, _ = offline
         rows = list(csv.DictReader((out / "ledger.csv").read_text().splitlines()))
@@ -116,7 +121,11 @@ class TestTheOfflineExperiment:
 def test_a_text_model_runs_and_so_does_its_saved_network(project, no_figures):
     first = neuro.run("e.yaml", overrides={"baselines": []})
     assert json.loads((project / "results/e/result.json").read_text()) == first
-    assert invoke("convert", "e.yaml", "--out", "net.safetensors").exit_code == 0
+    assert "not a saved network" in refused("convert", "e.yaml", "--out", "model/model.safetensors")
+    assert [invoke("convert", "e.yaml", "--out", "net.safetensors").exit_code for _ in range(2)] == [0, 0]
+    assert "already converted" in refused(
+        "run", "e.yaml", "--set", "model=net.safetensors", "--set", "convert.code=graded"
+    )
     saved = {"model": "net.safetensors", "model.tokenizer": "model", "calibration": None}
     second = neuro.run("e.yaml", "again", overrides=saved)
     assert (second["activity"], second["hardware"]) == (first["activity"], first["hardware"])
@@ -147,7 +156,7 @@ def test_users_text_stays_text(project):
     chip.write_text(chip.read_text().replace('"Transformorphic"', json.dumps(name)))
     outcome = invoke("run", "e.yaml", "--set", 'hardware=["=cmd.yaml"]', "--set", "description=<img src=x>")
     page = (project / "results/e/report.html").read_text()
-    assert name in outcome.stdout
+    assert f"{name} chip (a proposal, never built)" in outcome.stdout
     assert "&lt;script&gt;alert(1)" in page
     assert "<script" not in page
     assert "<img src=x" not in page
@@ -251,6 +260,8 @@ def test_a_mistake_in_the_experiment_is_named_with_its_line(project, old, new, m
             "--set data.limt: unknown key 'data.limt'. Did you mean 'limit'?",
         ),
         (["e.yaml", "--set", "convert.alpha.x=3"], "alpha has no keys under it"),
+        (["e.yaml", "--set", "hardware=[]"], "hardware should list at least 1"),
+        (["offline", "--set", "data.length=3"], "apply to text"),
         (["e.yaml", "--out", "reviews.tsv/out"], "is not a writable folder"),
     ],
 )
@@ -291,6 +302,14 @@ def test_nan_weights_and_a_missing_tokenizer_are_named(project):
     assert "model.tokenizer can name another" in refused("run", "e.yaml", "--set", "model=bare")
     message = refused("run", "e.yaml", "--set", "model=bare", "--set", "model.tokenizer=model")
     assert "classifier.bias hold 1 NaN" in message
+
+
+def test_a_classifier_without_its_pooler_is_refused(project):
+    config = transformers.BertConfig(vocab_size=10, hidden_size=4, num_hidden_layers=1, num_attention_heads=1)
+    model = transformers.BertForSequenceClassification(config)
+    model.bert.pooler = None
+    model.save_pretrained(project / "model")
+    assert "lacks 2 weights, such as bert.pooler" in refused("run", "e.yaml")
 
 
 class LeavesAMark:

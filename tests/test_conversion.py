@@ -134,6 +134,13 @@ CASES = {
         ),
         lambda *a: unmasked(*features(*a)),
     ),
+    "padding from ids, a sigmoid, and len": (
+        lambda: Model(
+            lambda m, ids: spelt_out(m, m.table(ids), ids > 0).sigmoid().reshape(len(ids), -1, WIDTH),
+            table=nn.Embedding(zoo.VOCABULARY, WIDTH),
+        ),
+        lambda *a: (sentences(*a)[0]["input_ids"], sentences(*a)[1]),
+    ),
     "vectors, no tokens": (
         lambda: nn.Sequential(nn.Linear(WIDTH, 9), nn.Tanh(), nn.Linear(9, 1)),
         lambda *a: (features(*a)[0][:, 0], None),
@@ -174,9 +181,35 @@ def test_values_are_written_without_bias():
     assert np.abs((found - source_output(model, x)).mean(axis=(0, 1))).max() < step / 10
 
 
-def test_both_schedules_agree_on_pooling():
-    network = neuro.convert(zoo.lively(Model(masked_mean)), [features(0, 7)], alpha=0.02)
-    assert_same_run(*both_schedules(network, tuple(part[:3] for part in features(1, 5))))
+def pooled_beside_attention(m, x):
+    """Two pools that are ready at different times. Here x also spikes in two codes."""
+    return m.out(x).mean(1) + ((x @ x.mT).softmax(2) @ x).mean(1)
+
+
+def late_partner(m, x):
+    early = m.out(x)
+    return (x @ x.mT).softmax(2).matmul(x)[:, 0] + early.mean(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"), [(masked_mean, 2), (pooled_beside_attention, 1), (late_partner, 1)]
+)
+def test_both_schedules_agree_on_pooling(function, arguments):
+    network = neuro.convert(zoo.lively(Model(function)), [features(0, 7)[:arguments]], alpha=0.02)
+    assert_same_run(*both_schedules(network, tuple(part[:3] for part in features(1, 5)[:arguments])))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda m, x: m.out(x) if x.shape[1] > 4 else m.out(x).tanh(),
+        lambda m, x: m.out(x) + torch.linspace(0, 3, x.shape[1])[:, None],
+        lambda m, x: m.out(x) * (1 / x.shape[1]),
+    ],
+)
+def test_a_model_that_changes_with_the_length_is_refused(function):
+    with pytest.raises(neuro.NeuroError, match="change with the length"):
+        neuro.convert(Model(function), [features(0, 8)[0]], max_tokens=8)
 
 
 def test_the_error_of_every_layer_is_measured(network, classifier, batch):
@@ -220,7 +253,8 @@ def test_one_token_of_one_sample_is_enough_to_convert():
 def test_the_model_is_left_as_it_was():
     model = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5)).double().train()
     before = copy.deepcopy(model.state_dict())
-    network = neuro.convert(model, [zoo.vectors(8, 3, 4)], alpha=0.02)
+    with torch.autocast("cpu"):
+        network = neuro.convert(model, [zoo.vectors(8, 3, 4)], alpha=0.02)
     assert network.conversion.output_error < 0.03
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)

@@ -15,6 +15,7 @@ def assert_same_run(found, expected):
         np.testing.assert_array_equal(found.levels[signal], levels)
     assert found.spikes.keys() == expected.spikes.keys()
     for name, spikes in expected.spikes.items():
+        assert len(spikes.ticks) == expected.activity.layers[name].spikes
         assert found.spikes[name].shape == spikes.shape
         for field in ("samples", "ticks", "neurons", "values"):
             np.testing.assert_array_equal(getattr(found.spikes[name], field), getattr(spikes, field))
@@ -118,6 +119,7 @@ IDS = np.array([[5, 6, 7]])
         (["a film"], {}, "Tokenize text first"),
         ((IDS, IDS * 0), {}, "all padding"),
         ((IDS, np.array([[0, 1, 1]])), {}, "Pad on the right"),
+        ((IDS, np.array([[1, 0.5, 0]])), {}, "attention_mask holds 0.5"),
         ((IDS, np.ones((1, 4))), {}, "padding mask must be"),
         ({"attention_mask": IDS}, {}, "no 'input_ids'"),
         ({"input_ids": IDS, "atention_mask": IDS}, {}, "Did you mean 'attention_mask'"),

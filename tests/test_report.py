@@ -45,3 +45,10 @@ def test_embeddings_are_scored_by_cosine():
     summary = quality.summary(samples=1)
     assert (summary["metric"], summary["agreement"]) == ("cosine", None)
     assert (summary["spiking"], summary["relative_error"]) == pytest.approx((math.sqrt(0.5), math.sqrt(0.5)))
+
+
+def test_a_single_logit_is_read_as_two_classes():
+    quality = Quality("classification")
+    quality.add(np.array([[2.0], [0.5]]), np.array([[2.0], [-0.5]]), np.array([1, 0]))
+    summary = quality.summary(samples=2)
+    assert (summary["source"], summary["spiking"], summary["agreement"]) == (1, 0.5, 0.5)

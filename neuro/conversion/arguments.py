@@ -90,7 +90,7 @@ class Arguments:
         limits = []
         for name in signature.used:
             size = self.placeholders[name].meta["val"].shape[order.index(axis)]
-            if isinstance(size, int) or size.node.expr.is_Integer:
+            if _is_fixed(size):
                 limits.append(int(size))
             elif (allowed := self.program.range_constraints.get(size.node.expr)) and allowed.upper.is_Integer:
                 limits.append(int(allowed.upper))
@@ -98,10 +98,10 @@ class Arguments:
 
     def probe(self, signature: Signature, tokens: int) -> tuple[Probe, dict[fx.Node, Any]]:
         """A batch whose last sample has padding in the middle and at the end, and its arguments."""
-        fixed = (
+        samples = (
             self.placeholders[signature.used[0]].meta["val"].shape[int(signature.layout == "token, batch")]
         )
-        real = torch.ones(fixed if isinstance(fixed, int) else 2, tokens, dtype=torch.bool)
+        real = torch.ones(int(samples) if _is_fixed(samples) else 2, tokens, dtype=torch.bool)
         if signature.padding and tokens > 1:
             real[-1, [1, -1]] = False
         probe = Probe(real)
@@ -125,6 +125,11 @@ class Arguments:
         return probe, values
 
 
+def _is_fixed(size: Any) -> bool:
+    """Whether export tied an axis to the example's size, as `len(x)` does."""
+    return isinstance(size, int) or bool(size.node.expr.is_Integer)
+
+
 def _readers(node: fx.Node) -> Iterator[fx.Node]:
     """The operators that read a node's values, looking through layout."""
     for user in node.users:
@@ -138,7 +143,7 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
 def _padding_ids(name: str, readers: list[fx.Node]) -> Iterator[Padding]:
     """A model without a mask may find its padding by comparing ids with a number."""
     for node in readers:
-        if operator_name(node.target) in ("eq", "ne") and isinstance(node.args[1], int):
+        if operator_name(node.target) in ("eq", "ne", "gt") and isinstance(node.args[1], int):
             yield Padding(name, node.args[1], "padding")
 
 

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from neuro.conversion.graph import Attention, Node
 from neuro.conversion.traced import Probe, Site, Traced, UnsupportedError, select
-
-_HIDDEN = -1e3  # an additive mask at or below this leaves nothing of a score
+from neuro.network.host import HIDDEN
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +88,8 @@ def _before_softmax(scores: Traced) -> Scores:
 
 
 def _keeps(bias: Tensor) -> Tensor:
-    if not ((bias == 0) | (bias <= _HIDDEN)).all():
-        raise UnsupportedError("only a padding mask can be added to attention scores, not a bias")
+    if not ((bias == 0) | (bias <= HIDDEN)).all():
+        raise UnsupportedError(f"only a padding mask of 0 and at most {HIDDEN:g} can be added, not a bias")
     return bias == 0
 
 

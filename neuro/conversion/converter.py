@@ -16,13 +16,10 @@ from neuro.conversion.export import Call
 from neuro.conversion.graph import Graph
 from neuro.conversion.lowering import CODES, Lowering, quantise_weights
 from neuro.conversion.tracer import trace
-from neuro.errors import ConversionError, InputError, require_choice, require_count
-from neuro.network.host import Readout, Tokens
+from neuro.conversion.verification import verify
+from neuro.errors import InputError, require_choice, require_count
 from neuro.network.network import Network
-from neuro.network.parts import Signal
 from neuro.network.source import Conversion, label_names
-
-_TOLERANCE = 1e-3  # between the operator graph and the source, relative to the output's RMS
 
 # Sites that send once for a sample cost little, so they get a finer step. It is applied after the
 # search: the error budget was set for one step everywhere, and would spend the gain on coarser steps.
@@ -101,33 +98,15 @@ def _capture(
     example = max(calls, key=lambda call: max(max(x.shape[:2], default=0) for x in call.tensors.values()))
     expected = export.run_source(model, example).numpy()
     graph = trace(Arguments(export.export(model, example), example), max_tokens)
-
-    tokens = _unpad(graph, example)
-    found = next(value.numpy() for node, value in graph.evaluate([tokens]) if node is graph.output)
-    expected = Readout(Signal("", 0), 1.0, graph.axes).rows(expected, tokens)
-    if np.linalg.norm(found - expected) > _TOLERANCE * np.linalg.norm(expected):
-        raise ConversionError(
-            "The model computes something that its exported operators do not show. Remove random "
-            "numbers, writes into slices of activations, and constants that change with the length."
-        )
+    verify(graph, model, example, expected)
     return graph
-
-
-def _unpad(graph: Graph, call: Call) -> Tokens:
-    tokens = graph.signature.unpad(call.arguments)
-    if tokens.lengths.max() > graph.max_tokens:
-        raise InputError(
-            f"A calibration sample has {tokens.lengths.max()} tokens, but max_tokens is {graph.max_tokens}. "
-            "Shorten it or raise max_tokens."
-        )
-    return tokens
 
 
 def _calibrated(
     graph: Graph, calls: list[Call], options: Options, announce: Callable[[str], None]
 ) -> Network:
     announce("calibrating")
-    batches = [_unpad(graph, call) for call in calls]
+    batches = [graph.unpad(call.arguments) for call in calls]
     spreads, expected = calibrate(graph, batches)
     weights = quantise_weights(graph, spreads)
 

@@ -77,7 +77,7 @@ class Fixed:
 
     def exact_centre(self, step: Real, centre: Real) -> Real:
         """The centre near this one that needs a whole number as its bias, so rounding it adds no error."""
-        return self.offset - np.rint((self.offset - centre) / step) * step
+        return np.asarray(self.offset - np.rint((self.offset - centre) / step) * step)
 
     def spikes(self, code: Code, step: Real, centre: Real = 0.0) -> Signal:
         return self.home.send(code.quantise(self.in_steps(step / 2**LEVEL_FRACTION, centre)), code)

@@ -40,6 +40,11 @@ def is_padding(site: Site, ids: Any, value: Any) -> Tensor:
     return ~site.probe.is_real(ids.rows)
 
 
+def is_positive(site: Site, ids: Any, value: Any) -> Tensor:
+    """`ids > 0`, which is `ids != 0` since no id is negative."""
+    return ~is_padding(site, ids, value if isinstance(value, int) and value == 0 else None)
+
+
 def scaled(node: Embedded, scale: Tensor) -> Embedded:
     def times(term: Term) -> Term:
         if isinstance(term, Features):

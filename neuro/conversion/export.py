@@ -67,6 +67,8 @@ def _to_torch(name: str, value: Any) -> Any:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[nn.Module]:
     """The model in eval mode, in float32 on the CPU. The user's own is left as it was."""
+    if any(p.is_meta for p in model.parameters()):
+        raise InputError("The model is on the meta device, so it has no weights. Load them first.")
     if any(
         p.device.type != "cpu" or (p.is_floating_point() and p.dtype != torch.float32)
         for p in model.parameters()
@@ -74,7 +76,8 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
         model = copy.deepcopy(model).to("cpu", torch.float32)
     modes = {module: module.training for module in model.modules()}
     try:
-        yield model.eval()
+        with torch.autocast("cpu", enabled=False):
+            yield model.eval()
     finally:
         for module, training in modes.items():
             module.training = training

@@ -8,15 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from neuro.errors import InputError
 from neuro.network.arrays import Array
 from neuro.network.host import Signature, Term, Tokens, embed, offsets
+from neuro.network.readout import Axes
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,12 +138,21 @@ class Graph:
     nodes: tuple[Node, ...]
     once: frozenset[Node]
     signature: Signature
-    axes: tuple[Literal["batch", "token", "feature", "one"], ...]
+    axes: Axes
     max_tokens: int
 
     @property
     def output(self) -> Node:
         return self.nodes[-1]
+
+    def unpad(self, batch: object) -> Tokens:
+        tokens = self.signature.unpad(batch)
+        if tokens.lengths.max() > self.max_tokens:
+            raise InputError(
+                f"A calibration sample has {tokens.lengths.max()} tokens, but max_tokens is "
+                f"{self.max_tokens}. Shorten it or raise max_tokens."
+            )
+        return tokens
 
     def evaluate(self, batches: Sequence[Tokens]) -> Iterator[tuple[Node, Tensor]]:
         """Each node's value on all the batches. A value is dropped after its last use."""

@@ -16,9 +16,10 @@ from neuro.conversion.graph import Graph, Node
 from neuro.network import functions
 from neuro.network.arrays import Array
 from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Code, Graded, PowersOfTwo
-from neuro.network.host import Feed, Readout
+from neuro.network.host import Feed
 from neuro.network.network import Network
 from neuro.network.parts import Dense, Direct, Pooled, Projection, Role, Write, Written
+from neuro.network.readout import Readout
 from neuro.network.source import Product
 
 CODES: dict[str, type[Code]] = {"binary": PowersOfTwo, "graded": Graded}
@@ -159,7 +160,8 @@ class Lowering:
         value_step = _VALUE_ROOM * self._synapse_reach(value) / SYNAPSE.limit
         values = self._into_synapses(value, value_step)
 
-        scores = self._draft(node, f"{node.name}.scores", "attention product", heads)
+        scores = self._draft(node, f"{node.name}.scores", "attention product", size=heads * max_tokens)
+        scores.groups, scores.per_token = heads, True
         logits = Fixed(
             scores, scores.receive_current(), np.repeat(node.scale * query_step * key_step, max_tokens)
         )
@@ -206,16 +208,14 @@ class Lowering:
             inputs.append(value)
         return inputs
 
-    def _draft(self, node: Node, name: str, role: Role = "other", heads: int = 0) -> Draft:
-        """A new population for a node, or for its attention scores if `heads` is given."""
+    def _draft(self, node: Node, name: str, role: Role = "other", size: int | None = None) -> Draft:
+        """A new population, with a neuron for each of a node's channels unless `size` says otherwise."""
         name = stem = name.lstrip(".")
         repeats = 1
         while any(draft.name == name for draft in self._drafts):
-            name = f"{stem}#{(repeats := repeats + 1)}"
-        size = heads * self._graph.max_tokens or node.width
-        self._drafts.append(
-            Draft(name, size, node in self._graph.once, role, heads or 1, per_token=heads > 0)
-        )
+            repeats += 1
+            name = f"{stem}#{repeats}"
+        self._drafts.append(Draft(name, size or node.width, node in self._graph.once, role))
         return self._drafts[-1]
 
     def _send(self, node: Node, code: Code, step: Real, centre: Real, spikes: bool = False) -> Sent:

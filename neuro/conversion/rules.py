@@ -193,6 +193,12 @@ def _activation(function: str, site: Site, x: Any, approximate: str = "none") ->
     return Traced(Activation(site.name, (_activations(x).node,), x.node.width, function), x.index)
 
 
+def _sigmoid(site: Site, x: Any) -> Traced:
+    """(1 + tanh(x / 2)) / 2."""
+    half = torch.full([_activations(x).node.width], 0.5)
+    return _affine(site, _activation("tanh", site, _affine(site, x, half)), half, half)
+
+
 def _pool(
     mean: bool, site: Site, x: Any, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Traced:
@@ -220,6 +226,7 @@ RULES: dict[str, Callable[..., Traced | Tensor]] = {
     "embedding": embeddings.lookup,
     "eq": embeddings.is_padding,
     "gelu": partial(_activation, "gelu"),
+    "gt": embeddings.is_positive,
     "layer_norm": _layer_norm,
     "linear": _linear,
     "masked_fill": _masked_fill,
@@ -231,6 +238,7 @@ RULES: dict[str, Callable[..., Traced | Tensor]] = {
     "neg": lambda site, x: _multiply(site, x, -1),
     "relu": partial(_activation, "relu"),
     "scaled_dot_product_attention": attention.fused,
+    "sigmoid": _sigmoid,
     "softmax": _softmax,
     "sub": _subtract,
     "sum": partial(_pool, False),

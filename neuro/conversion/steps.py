@@ -18,6 +18,8 @@ LARGEST_ALPHA = 0.18
 ERROR_BUDGET = 0.055
 _SMALLEST_ALPHA = LARGEST_ALPHA / 32
 _NEAR_ENOUGH = 1.05
+_CAUTION = 0.6  # the power of the excess error by which a step shrinks
+_LONGEST_STRIDE = 4
 _TOKENS_FOR_LAYERS = 512
 
 
@@ -31,7 +33,7 @@ def largest_alpha(error_at: Callable[[float], float]) -> float:
     fine, failed = LARGEST_ALPHA, {}
     while (error := error_at(fine)) > ERROR_BUDGET:
         failed[fine] = error
-        fine /= min(max((error / ERROR_BUDGET) ** 0.6, _NEAR_ENOUGH ** len(failed)), 4)
+        fine /= min(max((error / ERROR_BUDGET) ** _CAUTION, _NEAR_ENOUGH ** len(failed)), _LONGEST_STRIDE)
         if fine < _SMALLEST_ALPHA:
             return max(alpha for alpha in failed if failed[alpha] <= _NEAR_ENOUGH * min(failed.values()))
     coarse = min(failed, default=fine)

@@ -5,7 +5,7 @@ Whatever does not depend on the activations (masks, positions, folded weights) i
 
 import operator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -21,6 +21,7 @@ from neuro.conversion.rules import IDENTITIES, LAYOUT, RULES, SHAPE_ONLY, operat
 from neuro.conversion.traced import Probe, Site, Traced, UnsupportedError
 from neuro.errors import ConversionError, InputError, first_line
 from neuro.network.host import Signature
+from neuro.network.readout import USUAL_ORDER, Axes, Axis
 from neuro.network.source import USUAL_MAX_TOKENS
 
 _PROBLEMS_LISTED = 10
@@ -64,17 +65,16 @@ def trace(arguments: Arguments, max_tokens: int | None) -> Graph:
     raise ConversionError(
         "The model has operators with no spiking form:\n"
         + "".join(f"  {problem}\n" for problem in [*problems[:_PROBLEMS_LISTED], *more])
-        + "Replace them. Linear layers, bidirectional attention, softmax, LayerNorm, GELU, ReLU, tanh, "
-        "sums and pooling convert."
+        + "Replace them. Encoders convert: linear layers, attention that is not causal, softmax, LayerNorm, "
+        "GELU, ReLU, tanh, sigmoid, residuals, and sums or means over tokens."
     )
 
 
 def _trace(arguments: Arguments, signature: Signature, tokens: int) -> Graph | _Failed:
     probe, values = arguments.probe(signature, tokens)
     with torch.no_grad():
-        result = _Interpreter(arguments.program, probe).run(initial_env=values, enable_io_processing=False)[
-            -1
-        ]
+        interpreter = _Interpreter(arguments.program, probe)
+        *_, result = interpreter.run(initial_env=values, enable_io_processing=False)
     if isinstance(result, _Failed):
         return result
     try:
@@ -88,18 +88,22 @@ def _trace(arguments: Arguments, signature: Signature, tokens: int) -> Graph | _
     return Graph(nodes, passes.first_token_only(nodes, "token" not in axes), signature, axes, tokens)
 
 
-def _output_axes(
-    x: Traced, probe: Probe
-) -> tuple[Traced, tuple[Literal["batch", "token", "feature", "one"], ...]]:
+def _runs_over(x: Traced, axis: int, probe: Probe) -> Axis:
+    if x.index.shape[axis] == 1:
+        return "one"
+    first, second = x.index.movedim(axis, -1)[(0,) * (x.index.ndim - 1)][:2]
+    row, next_row = (int(replace(x, index=index).rows) for index in (first, second))
+    if row == next_row:
+        return "feature"
+    return "token" if row // probe.tokens == next_row // probe.tokens else "batch"
+
+
+def _output_axes(x: Traced, probe: Probe) -> tuple[Traced, Axes]:
     """The output as `[batch, token, feature]`, and what each of its own axes runs over."""
-    axes: list[Literal["batch", "token", "feature", "one"]] = []
-    for axis, size in enumerate(x.index.shape):
-        line = x[tuple(slice(None) if other == axis else 0 for other in range(x.index.ndim))].rows
-        stride = int(line[-1] - line[0]) // max(size - 1, 1)
-        axes.append("one" if size == 1 else {0: "feature", probe.tokens: "batch"}.get(stride, "token"))  # type: ignore[arg-type]
+    axes = [_runs_over(x, axis, probe) for axis in range(x.index.ndim)]
     if len(probe.real) == 1 and "one" in axes:
         axes[axes.index("one")] = "batch"
-    order = [axes.index(name) for name in ("batch", "token", "feature", "one") if name in axes]
+    order = [axes.index(name) for name in USUAL_ORDER if name in axes]
     order += [axis for axis in range(len(axes)) if axis not in order]
     rows = probe.rows if "token" in axes else probe.rows[:, :1]
     if x.index.numel() % rows.numel() == 0:
@@ -130,16 +134,12 @@ class _Interpreter(fx.Interpreter):
         args, kwargs = self.fetch_args_kwargs_from_env(n)
         name, operands = operator_name(n.target), tree_leaves((args, kwargs))
         inherited = [problem for x in operands if isinstance(x, _Failed) for problem in x.problems]
-        known = (
-            name in RULES or name in LAYOUT | IDENTITIES | SHAPE_ONLY or not hasattr(n.target, "namespace")
-        )
         try:
-            if not inherited and not any(isinstance(x, Traced) for x in operands):
-                return self._fold(n, name, args, kwargs)
-            if not known:
-                raise UnsupportedError
+            if inherited and not _is_known(n, name):
+                raise UnsupportedError  # so that one message lists every such operator
             if not inherited:
-                return self._apply(n, name, args, kwargs)
+                run = self._apply if any(isinstance(x, Traced) for x in operands) else self._fold
+                return run(n, name, args, kwargs)
         except UnsupportedError as reason:
             module = _module_path(n) or "the model's own forward"
             inherited.append(f"{name} in {module}: {reason}".removesuffix(": "))
@@ -163,19 +163,24 @@ class _Interpreter(fx.Interpreter):
             return x if isinstance(x, Traced) else x.to(_dtype(n))
         try:
             if name in LAYOUT or name in SHAPE_ONLY:
-                indices = tree_map_only(Traced, lambda traced: traced.index, args)
-                if name in SHAPE_ONLY and isinstance(x, Traced):
-                    indices = (torch.zeros((), dtype=_dtype(n.args[0])).expand(x.index.shape), *indices[1:])
-                moved = self.call_function(_COPYING.get(n.target, n.target), indices, kwargs)
-                follows = name in LAYOUT and isinstance(x, Traced)
-                return (
-                    tree_map_only(Tensor, lambda index: replace(x, index=index), moved) if follows else moved
-                )
+                return self._on_indices(n, name, args, kwargs)
             if name not in RULES:
                 raise UnsupportedError
             return RULES[name](Site(self._layer_name(n, name), self.probe), *args, **kwargs)
         except (RuntimeError, IndexError) as error:
             raise UnsupportedError(self._fails_at_length(error)) from error
+
+    def _on_indices(self, n: fx.Node, name: str, args: Any, kwargs: Any) -> Any:
+        x, plain = args[0], tree_map_only(Traced, lambda traced: traced.index, args)
+        target = _COPYING.get(n.target, n.target)
+        if not isinstance(x, Traced):
+            return self.call_function(target, plain, kwargs)
+        if name in SHAPE_ONLY:
+            stand_in = torch.zeros((), dtype=_dtype(n.args[0])).expand(x.index.shape)
+            return self.call_function(target, (stand_in, *plain[1:]), kwargs)
+        return tree_map_only(
+            Tensor, lambda index: replace(x, index=index), self.call_function(target, plain, kwargs)
+        )
 
     def _fails_at_length(self, error: Exception) -> str:
         return f"it fails on {self.probe.tokens} tokens ({first_line(error)}); a lower max_tokens may help"
@@ -185,6 +190,11 @@ class _Interpreter(fx.Interpreter):
         if name == "linear" and (path := self.paths.get(getattr(n.args[1], "name", ""))):
             return source_path(path).removesuffix("weight").rstrip("._")
         return _module_path(n)
+
+
+def _is_known(node: fx.Node, name: str) -> bool:
+    """Whether it has a rule, or is plain Python such as arithmetic on sizes."""
+    return name in {*RULES, *LAYOUT, *IDENTITIES, *SHAPE_ONLY} or not hasattr(node.target, "namespace")
 
 
 def _dtype(node: Any) -> torch.dtype:

@@ -20,7 +20,8 @@ def estimate(run: Run, chip: Chip, threads: int) -> Ledger:
 
 def price(usage: Usage, chip: Chip) -> Ledger:
     """Count times unit cost. An event that an all-in constant covers keeps its count and costs nothing."""
-    mapping, seconds = usage.mapping, _seconds(usage, chip)
+    mapping, by_limit = usage.mapping, _seconds(usage, chip)
+    seconds = np.sum(list(by_limit.values()), axis=0)
     joules = {event: energy.span * 1e-12 for event, energy in chip.energy.priced().items()}
     counts: dict[tuple[str, str], float] = dict(usage.counts)
     energies = {
@@ -36,15 +37,21 @@ def price(usage: Usage, chip: Chip) -> Ledger:
         counts,
         energies,
         seconds,
+        setup=(chip, mapping.network.products),
+        seconds_by_limit={name: float(span[1]) for name, span in by_limit.items()},
         cores=mapping.cores,
         chips=mapping.chips,
         saturated=saturated,
     )
 
 
-def _seconds(usage: Usage, chip: Chip) -> Array:
-    """A tick lasts as long as its busiest core or link, plus the barrier."""
-    unit_times = np.array([getattr(chip.time, f"{resource}_ns").span for resource in RESOURCES])
-    busy = [(usage.peaks * times[:, np.newaxis]).max(axis=0).sum() for times in unit_times.T]
+def _seconds(usage: Usage, chip: Chip) -> dict[str, Array]:
+    """A tick lasts as long as its busiest core or link, plus the barrier. Its time goes to that resource."""
+    unit_ns = np.array([getattr(chip.time, f"{resource}_ns").span for resource in RESOURCES])
+    waited = []
+    for case in unit_ns.T:
+        busy = usage.peaks * case[:, np.newaxis]
+        waited.append(np.bincount(busy.argmax(axis=0), busy.max(axis=0), len(RESOURCES)))
     barrier = chip.time.barrier_ns if usage.mapping.chips == 1 else chip.time.multi_chip_barrier_ns
-    return np.asarray((busy + usage.peaks.shape[1] * barrier.span) * 1e-9)
+    nanoseconds = [*np.transpose(waited), usage.peaks.shape[1] * barrier.span]
+    return {name: span * 1e-9 for name, span in zip((*RESOURCES, "barrier"), nanoseconds, strict=True)}

@@ -159,7 +159,10 @@ def _sourced(section: Schema, prefix: str) -> Iterator[tuple[str, Sourced]]:
 
 
 class Chip(Device):
+    """A chip that is not `built` is called a proposal in the verdict."""
+
     type: Literal["chip"]
+    built: bool = True
     area_mm2: Positive
     supports: Supports
     capacity: Capacity

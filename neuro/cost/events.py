@@ -1,12 +1,12 @@
 """Lists what happens in one layer of a mapped run: each event, on which core, in which tick."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from neuro.cost.mapping import Mapping
+from neuro.cost.mapping import Fan, Mapping
 from neuro.cost.mesh import CHIP_LINKS, Routes
 from neuro.cost.partition import level_bytes
 from neuro.cost.tally import reach, tally
@@ -43,30 +43,29 @@ class Traffic(NamedTuple):
     words: Array
 
 
-@dataclass
 class LayerEvents:
     """The events of one population and of the projections into it.
 
     Attributes:
-        spikes: Those that arrive, by signal. They are billed to their source.
-        core_synops: For each of its cores.
+        counts: The total of each kind of event.
+        spikes: Those that arrive on each projection. They are billed to their source.
+        in_use: `[samples, slices]`: the neurons that each sample uses.
+        loads, traffic: What falls on its cores, and on the links, in each tick.
     """
 
-    mapping: Mapping
-    population: Population
-    timetable: Timetable
-    levels: dict[Signal, Array]
-    counts: Counter[str] = field(default_factory=Counter)
-    spikes: dict[Signal, int] = field(default_factory=dict)
-    loads: list[Load] = field(default_factory=list)
-    traffic: list[Traffic] = field(default_factory=list)
+    def __init__(
+        self, mapping: Mapping, population: Population, timetable: Timetable, levels: dict[Signal, Array]
+    ) -> None:
+        self.mapping, self.population, self.timetable, self.levels = mapping, population, timetable, levels
+        self._network, self._lengths = mapping.network, timetable.lengths
+        self._tiling = mapping.tilings[population.name]
+        self._tokens = population.tokens(self._lengths)
 
-    def __post_init__(self) -> None:
-        self._network, self._lengths = self.mapping.network, self.timetable.lengths
-        self._tiling = self.mapping.tilings[self.population.name]
-        self._tokens = self.population.tokens(self._lengths)
-        self.core_synops = np.zeros(self._tiling.cores, np.int64)
+        self.counts: Counter[str] = Counter()
+        self.spikes: dict[Projection, int] = {}
         self.in_use = self._neurons_in_use()
+        self.loads: list[Load] = []
+        self.traffic: list[Traffic] = []
         for projection in self._network.into(self.population.name):
             self._buffer(projection)
             if isinstance(projection, Synaptic):
@@ -118,35 +117,37 @@ class LayerEvents:
             self.mapping.fan(projection),
             self._arrival(projection),
         )
-        levels, senders = (
-            levels_on(self._network, projection, self.levels, self._lengths),
-            int(fan.sender.max()) + 1,
-        )
+        levels = levels_on(self._network, projection, self.levels, self._lengths)
         if isinstance(projection, Dense):
-            spikes, synops = tally(levels, code, fan.sender, senders, self.mapping.dense_reach(projection))
+            spikes, synops = tally(
+                levels, code, fan.sender, fan.senders, self.mapping.dense_reach(projection)
+            )
         else:
-            written, tallies = self.levels[self._network.writer(projection.target)], []
-            for rows, own in zip(sample_rows(when.tokens), sample_rows(self._lengths), strict=True):
-                synapses = projection.synapses(written[own])
-                heads, inputs, _ = synapses.shape
-                sent = (
-                    levels[rows]
-                    .reshape(rows.stop - rows.start, heads, -1)[..., :inputs]
-                    .reshape(-1, heads * inputs)
-                )
-                sender = fan.sender.reshape(heads, -1)[:, :inputs].ravel()
-                tallies.append(
-                    tally(np.ascontiguousarray(sent), code, sender, senders, reach(self._tiling, synapses))
-                )
-            spikes, synops = map(np.concatenate, zip(*tallies, strict=True))
+            spikes, synops = map(
+                np.concatenate, zip(*self._tally_samples(projection, levels, fan), strict=True)
+            )
 
         graded = code.kind == "graded"
-        self.core_synops += synops.sum(axis=(0, 1), dtype=np.int64)[: self._tiling.cores]
-        self.counts["synop"] = int(self.core_synops.sum())
+        self.counts["synop"] = int(synops.sum(dtype=np.int64))
         self.counts["payload_bit"] = self.counts["synop"] * code.bits * graded
-        self.spikes[projection.source] = int(spikes.sum(dtype=np.int64))
+        self.spikes[projection] = int(spikes.sum(dtype=np.int64))
         self.loads.append(Load("synop", when, synops.max(axis=2)))
         self._send("message", fan.routes, when, spikes, code.bits if graded else 1)
+
+    def _tally_samples(self, projection: Written, levels: Array, fan: Fan) -> Iterator[tuple[Array, Array]]:
+        """Each sample has synapses of its own, and uses as many of a head's inputs as they have."""
+        code, written = (
+            self._network.code(projection.source),
+            self.levels[self._network.writer(projection.target)],
+        )
+        by_head = levels.reshape(len(levels), projection.heads, -1)
+        sender_by_head = fan.sender.reshape(projection.heads, -1)
+        for rows, own in zip(sample_rows(self._tokens), sample_rows(self._lengths), strict=True):
+            synapses = projection.synapses(written[own])
+            inputs = synapses.shape[1]
+            sender = sender_by_head[:, :inputs].ravel()
+            sent = np.ascontiguousarray(by_head[rows, :, :inputs]).reshape(-1, len(sender))
+            yield tally(sent, code, sender, fan.senders, reach(self._tiling, synapses))
 
     def _values(self, projection: Projection) -> None:
         """Each neuron sends its level to its counterpart, zero or not."""
@@ -168,9 +169,7 @@ class LayerEvents:
         changes = np.append(True, (cores[1:] != cores[:-1]).any(axis=1))
         ways, way = cores[changes], (np.cumsum(changes) - 1)[positions(self._lengths)]
         fan = self.mapping.gather(np.tile(source.home(channels), len(ways)), ways.reshape(-1, 1))
-        events = np.array(
-            [np.bincount(row, minlength=fan.sender.max() + 1) for row in fan.sender.reshape(ways.shape)]
-        )
+        events = np.array([np.bincount(row, minlength=fan.senders) for row in fan.sender.reshape(ways.shape)])
         busiest = np.array([np.bincount(row).max() for row in ways])
 
         when = self._arrival(projection)
@@ -194,6 +193,8 @@ class LayerEvents:
             events = self._by_token(np.repeat(self.in_use, helpers, axis=1))
             self._send("partial_sum", routes, self._own(self.timetable.window), events, _SUM_BITS)
             self.counts["program_add"] += int(events.sum())
+            additions = self._by_token(helpers * self.in_use.max(axis=1))
+            self.loads.append(Load("program_op", self._own(self.timetable.window), additions))
 
     def _program(self) -> None:
         """A group's first core does the steps that its neurons share, and is the root of its reductions."""

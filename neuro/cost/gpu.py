@@ -64,7 +64,15 @@ def _ledger(
     latency = np.maximum(busy, launches * software.floor_per_product_us.span * 1e-6).sum(axis=0)
     counts[WHOLE_DEVICE, "static"] = float(latency[1]) / batch
     energies[WHOLE_DEVICE, "static"] = latency * gpu.idle_w.span / batch
-    return Ledger(gpu.name, len(lengths), counts, energies, latency, batch)
+    return Ledger(
+        gpu.name,
+        len(lengths),
+        counts,
+        energies,
+        latency,
+        (gpu, tuple(products), runtime, precision),
+        batch=batch,
+    )
 
 
 def _numbers_moved(product: Product, lengths: Array, batch: int) -> Array:

@@ -1,6 +1,6 @@
 """The bill for a run: count times unit cost, by layer and kind of event."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,8 @@ class Ledger:
     Attributes:
         counts, energies: For each layer and event. Energies are low, nominal and high joules.
         seconds: Low, nominal and high.
+        setup: What else must be the same for two ledgers to add.
+        seconds_by_limit: For a chip, the nominal seconds by what each tick waited for.
         batch: The samples that share each latency.
         saturated: For a chip, the same samples in an unbroken stream.
     """
@@ -38,14 +40,19 @@ class Ledger:
     counts: dict[tuple[str, str], float]
     energies: dict[tuple[str, str], Array]
     seconds: Array
+    setup: object
+    seconds_by_limit: dict[str, float] = field(default_factory=dict)
     batch: int = 1
     cores: int = 0
     chips: int = 0
     saturated: "Ledger | None" = None
 
     def __add__(self, other: "Ledger") -> "Ledger":
-        if (self.device, self.batch, self.cores) != (other.device, other.batch, other.cores):
-            raise InputError(f"Only ledgers of one network, device and batch add, not {self} and {other}.")
+        if (self.device, self.batch, self.setup) != (other.device, other.batch, other.setup):
+            raise InputError(
+                f"Only ledgers of one network, device and batch add, not {self} and {other}. "
+                "On a GPU, give both the same runtime and precision."
+            )
         keys = self.counts | other.counts
         return replace(
             self,
@@ -53,6 +60,9 @@ class Ledger:
             counts={key: self.counts.get(key, 0) + other.counts.get(key, 0) for key in keys},
             energies={key: np.add(self.energies.get(key, 0), other.energies.get(key, 0)) for key in keys},
             seconds=self.seconds + other.seconds,
+            seconds_by_limit={
+                name: own + other.seconds_by_limit[name] for name, own in self.seconds_by_limit.items()
+            },
             saturated=self.saturated + other.saturated if self.saturated and other.saturated else None,
         )
 

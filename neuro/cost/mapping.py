@@ -1,7 +1,7 @@
 """A network on a chip's cores: what it asks of the chip, where it lies, and the routes of its spikes."""
 
+import weakref
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Fan:
     """How a projection's source neurons send: those on one core with the same receivers are one sender."""
 
     sender: Array
+    senders: int
     routes: Routes
 
 
@@ -27,14 +28,15 @@ class Mapping:
     """Where a network lies on chips of one shape. Unit costs play no part in it."""
 
     def __init__(self, network: Network, chip: Chip) -> None:
-        self.network = network
+        # The network keeps its mappings, and a reference back would keep its weights past their use.
+        self.network: Network = weakref.proxy(network)
         self.mesh = Mesh.of(chip.capacity)
         self.address_bits = chip.capacity.address_bits.value
         self.tilings = partition(network, chip)
         self.cores = total_cores(self.tilings)
         self.chips = -(-self.cores // self.mesh.cores_per_chip)
-        self.fan = cache(self._fan)
-        self.dense_reach = cache(self._dense_reach)
+        self._fans: dict[Projection, Fan] = {}
+        self._reaches: dict[Dense, Array] = {}
 
     @classmethod
     def of(cls, network: Network, chip: Chip) -> "Mapping":
@@ -50,21 +52,27 @@ class Mapping:
         """The 32-bit words of a message."""
         return -(-(self.address_bits + payload_bits) // 32)
 
-    def _fan(self, projection: Projection) -> Fan:
-        source, target = self.tilings[projection.source.population], self.tilings[projection.target]
-        neurons = np.arange(source.edges[-1])
-        receivers = target.receivers if isinstance(projection, Synaptic) else target.home(neurons)
-        return self.gather(source.home(neurons), receivers.reshape(len(neurons), -1))
+    def fan(self, projection: Projection) -> Fan:
+        if projection not in self._fans:
+            source, target = self.tilings[projection.source.population], self.tilings[projection.target]
+            neurons = np.arange(source.edges[-1])
+            receivers = target.receivers if isinstance(projection, Synaptic) else target.home(neurons)
+            self._fans[projection] = self.gather(source.home(neurons), receivers.reshape(len(neurons), -1))
+        return self._fans[projection]
 
     def gather(self, sources: Array, receivers: Array) -> Fan:
         """Route from each source core to its row of `receivers`, which the row's first entry stands for."""
         _, first, sender = np.unique(
             sources * self.cores + receivers[:, 0], return_index=True, return_inverse=True
         )
-        return Fan(sender, self.mesh.route(sources[first], receivers[first]))
+        return Fan(sender, len(first), self.mesh.route(sources[first], receivers[first]))
 
-    def _dense_reach(self, projection: Dense) -> Array:
-        return reach(self.tilings[projection.target], projection.weights.T[np.newaxis])
+    def dense_reach(self, projection: Dense) -> Array:
+        if projection not in self._reaches:
+            self._reaches[projection] = reach(
+                self.tilings[projection.target], projection.weights.T[np.newaxis]
+            )
+        return self._reaches[projection]
 
 
 def features_used(network: Network) -> dict[str, str]:

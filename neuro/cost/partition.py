@@ -74,7 +74,7 @@ class Tiling:
 
 
 def partition(network: Network, chip: Chip) -> dict[str, Tiling]:
-    """The fewest cores for each population, numbered in the order that tokens pass through them.
+    """The cores of each population, numbered in the order that tokens pass through them.
 
     A layer cut into many slices uses up its source's outgoing axons, which cuts the source finer in
     turn. Splitting by inputs stops that, so it is tried for as long as it pays.
@@ -162,7 +162,8 @@ class _Needs:
 def _tile(name: str, needs: _Needs, chip: Chip, most_inputs: int) -> Tiling:
     block, capacity = needs.block, chip.capacity
     most_parts = max(block.fan_in, 1)
-    for resource, need, limit in needs.excess(1, most_parts, capacity):
+    if excess := needs.excess(1, most_parts, capacity):
+        resource, need, limit = excess[0]
         raise MappingError(
             f"Layer {name!r} does not fit {chip.name}: one neuron needs {need:,} of {resource}, and a core "
             f"has {limit:,}. Use larger cores, or convert with a lower max_tokens."

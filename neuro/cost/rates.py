@@ -13,6 +13,7 @@ from neuro.cost.ledger import WHOLE_DEVICE, Ledger
 from neuro.network.arrays import Array
 
 _POINTS_PER_DECADE = 6
+_WORTH_A_LARGER_BATCH = 1.01  # the last 1% of throughput would cost many times the latency
 
 
 class Point(NamedTuple):
@@ -41,15 +42,22 @@ def on_chip(alone: Ledger, chip: Chip) -> list[Point]:
 
 
 def on_gpu(batches: Sequence[Ledger], gpu: Gpu) -> list[Point]:
-    """The GPU takes the smallest batch that keeps up, and a request waits for its batch to fill."""
-    points = []
-    peak = max(ledger.throughput_per_s for ledger in batches)
-    # The last 1% of throughput would cost many times the latency.
-    for rate in _rates(next(b.throughput_per_s for b in batches if b.throughput_per_s >= 0.99 * peak)):
-        ledger = next(ledger for ledger in batches if ledger.throughput_per_s >= rate)
-        latency = ledger.seconds / ledger.samples + (ledger.batch - 1) / (2 * rate)
-        points.append(Point(rate, _dynamic(ledger) + gpu.idle_w.span / rate, latency))
-    return points
+    """Batch 1 until it is saturated, then each batch at the rate that it just keeps up with.
+
+    A request also waits for its batch to fill.
+    """
+    served = [(rate, batches[0]) for rate in _rates(batches[0].throughput_per_s)]
+    for ledger in batches[1:]:
+        if ledger.throughput_per_s > _WORTH_A_LARGER_BATCH * served[-1][0]:
+            served.append((ledger.throughput_per_s, ledger))
+    return [
+        Point(
+            rate,
+            _dynamic(ledger) + gpu.idle_w.span / rate,
+            ledger.seconds / ledger.samples + (ledger.batch - 1) / (2 * rate),
+        )
+        for rate, ledger in served
+    ]
 
 
 def _dynamic(ledger: Ledger) -> Array:

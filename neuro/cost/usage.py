@@ -6,8 +6,6 @@ Usage holds no unit costs, so any set of them prices it at once.
 from collections import Counter
 from dataclasses import dataclass
 
-import numpy as np
-
 from neuro.cost.events import LayerEvents
 from neuro.cost.ledger import WHOLE_DEVICE
 from neuro.cost.mapping import Mapping
@@ -26,7 +24,6 @@ class Usage:
         counts: For each layer and kind of event.
         peaks: `[resources, ticks]`: the load on the busiest core or link, with the samples' ticks
             one after another.
-        core_synops: For each core.
         saturated: The same samples, each in an unbroken stream of its like. Its ticks are those
             between one sample and the next.
     """
@@ -35,7 +32,6 @@ class Usage:
     samples: int
     counts: dict[tuple[str, str], int]
     peaks: Array
-    core_synops: Array
     saturated: "Usage | None" = None
 
 
@@ -46,11 +42,10 @@ def measure(mapping: Mapping, levels: dict[Signal, Array], lengths: Array, threa
             spread(lambda p: LayerEvents(mapping, p, timetable, levels), mapping.network.populations)
         )
         alone, streamed = busiest(layers, timetable, spread)
-    core_synops = np.concatenate([layer.core_synops for layer in layers])
 
     def usage(slots: Array, peaks: Array, saturated: Usage | None = None) -> Usage:
         counts = _counts(mapping, layers, lengths, slots * timetable.period)
-        return Usage(mapping, len(lengths), counts, peaks, core_synops, saturated)
+        return Usage(mapping, len(lengths), counts, peaks, saturated)
 
     return usage(timetable.slots, alone, usage(timetable.interval(), streamed))
 
@@ -58,14 +53,12 @@ def measure(mapping: Mapping, levels: dict[Signal, Array], lengths: Array, threa
 def _counts(
     mapping: Mapping, layers: list[LayerEvents], lengths: Array, ticks: Array
 ) -> dict[tuple[str, str], int]:
-    fired: dict[Signal, int] = {}
-    for layer in layers:  # a spike is fired once, however many layers it reaches
-        fired |= {signal: max(spikes, fired.get(signal, 0)) for signal, spikes in layer.spikes.items()}
+    arrived = {projection: spikes for layer in layers for projection, spikes in layer.spikes.items()}
     counts: dict[tuple[str, str], int] = {}
     for layer in layers:
         name = layer.population.name
         own = layer.counts + Counter(
-            spike=sum(spikes for signal, spikes in fired.items() if signal.population == name),
+            spike=sum(arrived[projection] for projection in mapping.network.spiking(name)),
             idle_neuron=int(layer.population.in_use(lengths) @ ticks) - layer.counts["neuron_update"],
         )
         counts |= {(name, event): count for event, count in own.items()}

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from neuro.engine.run import Activity, Counts, Run, Spikes, dense_macs, first_projection, sample_rows
+from neuro.engine.run import Activity, Counts, Run, Spikes, dense_macs, sample_rows
 from neuro.network.arrays import Array
 from neuro.network.codes import PowersOfTwo
 from neuro.network.host import Tokens
@@ -38,8 +38,8 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str]) -> Run:
     spikes = {}
     for name in record:
         events = [(index, *event) for index, sample in enumerate(samples) for event in sample.events[name]]
-        sample_of, tick, neuron, value = np.array(events, np.int64).reshape(-1, 4).T
-        spikes[name] = Spikes(sample_of, tick, neuron, value, (ticks, len(samples), network[name].size))
+        shape = ticks, len(samples), network[name].size
+        spikes[name] = Spikes.of(np.array(events, np.int64).reshape(-1, 4).T, shape)
     output = network.readout.output(levels[network.readout.source], tokens)
     return Run(
         network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, spikes
@@ -53,7 +53,7 @@ class _Sample:
         self.network, self.length, self.fed = network, length, fed
         self.timetable = Timetable(network, np.array([length]))
         self.ticks = int(self.timetable.slots[0]) * self.timetable.period
-        self.recorded = {first_projection(network, name) for name in record}
+        self.recorded = {projection for name in record for projection in network.spiking(name)}
 
         self.waiting: dict[Projection, deque[Array]] = defaultdict(deque)  # token buffers
         self.unsent: dict[Projection, Array] = {}  # what is left of the token now leaving

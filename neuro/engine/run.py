@@ -73,10 +73,16 @@ class Spikes:
     values: Array
     shape: tuple[int, int, int]
 
+    @classmethod
+    def of(cls, events: Array, shape: tuple[int, int, int]) -> "Spikes":
+        """From `[4, spikes]`: samples, ticks, neurons and values, in any order."""
+        samples, ticks, neurons, values = events[:, np.lexsort(events[::-1])]
+        return cls(samples, ticks, neurons, values, shape)
+
     def dense(self) -> Array:
         """The values as `[ticks, batch, neurons]`."""
         raster = np.zeros(self.shape, np.int32)
-        raster[self.ticks, self.samples, self.neurons] = self.values
+        np.add.at(raster, (self.ticks, self.samples, self.neurons), self.values)
         return raster
 
 
@@ -103,11 +109,6 @@ class Run:
         return f"<Run of {self.activity.samples} samples, S = {self.activity.s:.2f}>"
 
 
-def first_projection(network: Network, name: str) -> Synaptic | None:
-    """The synaptic projection on which a population's spikes are recorded."""
-    return next((p for p in network.out_of(name) if isinstance(p, Synaptic)), None)
-
-
 def sample_rows(lengths: Array) -> Iterator[slice]:
     """The rows of each sample."""
     for start, length in zip(offsets(lengths).tolist(), lengths.tolist(), strict=True):
@@ -117,29 +118,23 @@ def sample_rows(lengths: Array) -> Iterator[slice]:
 def levels_on(network: Network, projection: Projection, levels: dict[Signal, Array], lengths: Array) -> Array:
     """The rows of a signal that a projection carries: all of them, or each sample's first."""
     sent = levels[projection.source]
-    narrows = network[projection.target].once and not network[projection.source.population].once
-    return sent[offsets(lengths)] if narrows and projection.kind not in ("write", "pooled") else sent
+    return sent[offsets(lengths)] if network.narrows(projection) else sent
 
 
-def expand_spikes(
-    network: Network, projection: Synaptic, levels: dict[Signal, Array], lengths: Array
-) -> Spikes:
-    """The spikes that a projection's levels stand for, at the ticks that the timetable gives them."""
-    timetable = Timetable(network, lengths)
+def spikes_on(
+    network: Network, projection: Synaptic, levels: dict[Signal, Array], timetable: Timetable
+) -> Array:
+    """The spikes that a projection's levels stand for, in the form that `Spikes.of` takes."""
     code, source = network.code(projection.source), network[projection.source.population]
-    train = code.train(levels_on(network, projection, levels, lengths)).swapaxes(0, 1)
+    train = code.train(levels_on(network, projection, levels, timetable.lengths)).swapaxes(0, 1)
     rows, ticks, columns = np.nonzero(train)
     carried = timetable.carried(projection)
-    samples = np.repeat(np.arange(len(lengths)), carried)[rows]
+    samples = np.repeat(np.arange(len(carried)), carried)[rows]
     slots = timetable.departure(projection)[samples] + positions(carried)[rows]
     groups, members = np.divmod(columns, train.shape[2] // source.groups)
-    return Spikes(
-        samples,
-        slots * timetable.period + timetable.window - code.ticks + ticks,
-        groups * (source.size // source.groups) + members,
-        train[rows, ticks, columns],
-        (int(timetable.slots.max()) * timetable.period, len(lengths), source.size),
-    )
+    when = slots * timetable.period + timetable.window - code.ticks + ticks
+    neurons = groups * (source.size // source.groups) + members
+    return np.array([samples, when, neurons, train[rows, ticks, columns]])
 
 
 def dense_macs(network: Network, name: str, lengths: Array) -> int:

@@ -13,11 +13,11 @@ from neuro.engine.run import (
     Activity,
     Counts,
     Run,
+    Spikes,
     dense_macs,
-    expand_spikes,
-    first_projection,
     levels_on,
     sample_rows,
+    spikes_on,
 )
 from neuro.engine.synapses import TILE_TOKENS, Panels, spikes_per_neuron
 from neuro.engine.threads import parallel_map
@@ -44,31 +44,28 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str], threads:
             layers[population.name] = Counts(
                 dense_macs=dense_macs(network, population.name, lengths),
                 synops=synops,
-                spikes=_spikes_from(network, population, levels, lengths),
+                spikes=_spikes_from(network, population.name, levels, lengths),
                 neuron_updates=int(timetable.updates(population).sum()),
                 saturations=saturations,
             )
-    recorded = {
-        name: expand_spikes(network, projection, levels, lengths)
-        for name in record
-        if (projection := first_projection(network, name))
-    }
+    recorded = {name: _record(network, name, levels, timetable) for name in record}
     output = network.readout.output(levels[network.readout.source], tokens)
     return Run(
         network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, recorded
     )
 
 
-def _spikes_from(
-    network: Network, population: Population, levels: dict[Signal, Array], lengths: Array
-) -> int:
-    """Each output's spikes, counted on the projection that carries the most tokens."""
-    leaving = [p for p in network.out_of(population.name) if isinstance(p, Synaptic)]
-    fullest = {p.source: p for p in sorted(leaving, key=lambda p: not network[p.target].once)}
+def _spikes_from(network: Network, name: str, levels: dict[Signal, Array], lengths: Array) -> int:
     return sum(
         int(spikes_per_neuron(levels_on(network, p, levels, lengths), network.code(p.source)).sum())
-        for p in fullest.values()
+        for p in network.spiking(name)
     )
+
+
+def _record(network: Network, name: str, levels: dict[Signal, Array], timetable: Timetable) -> Spikes:
+    events = np.hstack([spikes_on(network, p, levels, timetable) for p in network.spiking(name)])
+    ticks = int(timetable.slots.max()) * timetable.period
+    return Spikes.of(events, (ticks, len(timetable.lengths), network[name].size))
 
 
 class _Stage:

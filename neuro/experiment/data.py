@@ -109,6 +109,10 @@ class Arrays:
 
     @classmethod
     def read(cls, path: Path, spec: Data) -> "Arrays":
+        if spec.text or spec.length or spec.truncate:
+            raise InputError(
+                f"text, length and truncate apply to text, and {path} holds arrays. Remove them."
+            )
         try:
             with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as file:
                 arrays = {name: np.atleast_1d(file[name]) for name in file.files}

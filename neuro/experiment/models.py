@@ -180,7 +180,7 @@ def _build(file: Path, function: str, seed: int) -> Any:
             model = getattr(module, function)()
     except NeuroError:
         raise
-    except Exception as error:  # the user's code can raise anything
+    except (Exception, SystemExit) as error:  # the user's code can raise anything
         lines = [
             frame.lineno
             for frame in traceback.extract_tb(error.__traceback__)

@@ -40,7 +40,8 @@ def load_model(location: str, revision: str | None) -> Any:
         model, report = _nearest_copy(load, revision)
     except Exception as error:  # the hub client, torch and transformers each have their own
         raise InputError(_cannot_load("model", location, error)) from error
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    # A bare encoder's first output does not pass through its pooler, which checkpoints often leave out.
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
         raise InputError(
             f"{location} lacks {len(missing)} weights, such as {missing[0]}. Use a whole checkpoint."
         )

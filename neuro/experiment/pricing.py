@@ -1,5 +1,6 @@
 """An experiment's devices, and their ledgers as batches stream past."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,11 +13,14 @@ from neuro.errors import InputError
 from neuro.experiment.schema import Experiment
 from neuro.network.arrays import Array
 from neuro.network.network import Network
+from neuro.report.verdict import NEAR_BEST
 
 OUR_CHIP = "transformorphic"
-GPU_BATCHES = tuple(2**power for power in range(11))
+GPU_BATCHES = tuple(2**power for power in range(18))
+_ALWAYS_SHOWN = 1024
 
 D = TypeVar("D", Chip, Gpu)
+K = TypeVar("K")
 
 
 class Pricing:
@@ -27,7 +31,9 @@ class Pricing:
         ours = devices.load(OUR_CHIP)
         assert isinstance(ours, Chip)
         self._ours = ours
-        self._ledgers: dict[tuple[Any, ...], Ledger] = {}
+        self._on_chips: dict[Chip, Ledger] = {}
+        self._controls: dict[Chip, Ledger] = {}
+        self._on_gpus: dict[tuple[Gpu, int, str], Ledger] = {}
 
     def mappings(self, network: Network) -> dict[str, Mapping]:
         """The network on each chip. This is where a chip refuses it."""
@@ -38,21 +44,14 @@ class Pricing:
         return found
 
     def add(self, run: Run, threads: int) -> None:
-        new: dict[tuple[Any, ...], Ledger] = {
-            (description,): chip.estimate(run, description, threads)
-            for description in {*self.chips.values(), self._ours}
-        }
-        new["control",] = control.estimate(run, self._ours, threads)
-        for description in set(self.gpus.values()):
-            for precision in gpu.precisions(description, "fused"):
-                for batch in GPU_BATCHES:
-                    ledger = gpu.estimate(
-                        run.network.products, run.lengths, description, batch, "fused", precision
-                    )
-                    new[description, batch, precision] = ledger
-        self._ledgers = {
-            key: self._ledgers[key] + ledger if self._ledgers else ledger for key, ledger in new.items()
-        }
+        for target in {*self.chips.values(), self._ours}:
+            _accumulate(self._on_chips, target, chip.estimate(run, target, threads))
+        _accumulate(self._controls, self._ours, control.estimate(run, self._ours, threads))
+        for baseline in set(self.gpus.values()):
+            # Both precisions are kept, so that the choice between them is made once, on all the data.
+            for batch, precision in product(GPU_BATCHES, gpu.precisions(baseline, "fused")):
+                ledger = gpu.estimate(run.network.products, run.lengths, baseline, batch, "fused", precision)
+                _accumulate(self._on_gpus, (baseline, batch, precision), ledger)
 
     def summary(self, network: Network) -> dict[str, Any]:
         """The `hardware`, `baselines` and `control` sections of a result."""
@@ -60,14 +59,15 @@ class Pricing:
             "hardware": {name: self._chip(description, network) for name, description in self.chips.items()},
             "baselines": {name: self._gpu(description) for name, description in self.gpus.items()},
             "control": {
-                "title": self._ours.name,
-                "spiking": _chip_totals(self._ledgers[self._ours,]),
-                "int8": _chip_totals(self._ledgers["control",]),
+                **_device(self._ours),
+                "constants": _constants(self._ours),
+                "spiking": _chip_totals(self._on_chips[self._ours]),
+                "int8": _chip_totals(self._controls[self._ours]),
             },
         }
 
     def _chip(self, description: Chip, network: Network) -> dict[str, Any]:
-        ledger = self._ledgers[description,]
+        ledger = self._on_chips[description]
         features = {name: getattr(description.supports, name) for name in features_used(network)}
         covered = {
             event: name for name, energy in description.energy.priced().items() for event in energy.covers
@@ -75,6 +75,11 @@ class Pricing:
         return {
             **_device(description),
             **_chip_totals(ledger),
+            "built": description.built,
+            "time_shares": {
+                "alone": _time_shares(ledger),
+                "saturated": _time_shares(ledger.saturated or ledger),
+            },
             "area_mm2": ledger.chips * description.area_mm2.value,
             "assumes": [name for name, support in features.items() if support.kind == "assumed"],
             "covered_by": covered
@@ -87,8 +92,12 @@ class Pricing:
     def _gpu(self, description: Gpu) -> dict[str, Any]:
         best = []
         for batch in GPU_BATCHES:
-            options = {p: self._ledgers[description, batch, p] for p in gpu.precisions(description, "fused")}
+            options = {p: self._on_gpus[description, batch, p] for p in gpu.precisions(description, "fused")}
             best.append(min(options.items(), key=lambda option: option[1].energy_j))
+        # Only a small model needs the larger batches to fill a GPU.
+        least = min(ledger.energy_j for _, ledger in best)
+        full = next(ledger.batch for _, ledger in best if ledger.energy_j <= NEAR_BEST * least)
+        best = best[: GPU_BATCHES.index(max(full, _ALWAYS_SHOWN)) + 1]
         return {
             **_device(description),
             "kind": description.basis,
@@ -99,6 +108,10 @@ class Pricing:
             "rates": _curve(rates.on_gpu([ledger for _, ledger in best], description)),
             "constants": _constants(description),
         }
+
+
+def _accumulate(totals: dict[K, Ledger], key: K, ledger: Ledger) -> None:
+    totals[key] = totals[key] + ledger if key in totals else ledger
 
 
 def _load(experiment: Experiment, section: str, kind: type[D]) -> dict[str, D]:
@@ -155,6 +168,10 @@ def _chip_totals(ledger: Ledger) -> dict[str, Any]:
         "cores": ledger.cores,
         "chips": ledger.chips,
     }
+
+
+def _time_shares(ledger: Ledger) -> dict[str, float]:
+    return {name: seconds / float(ledger.seconds[1]) for name, seconds in ledger.seconds_by_limit.items()}
 
 
 def _curve(points: list[rates.Point]) -> list[dict[str, Any]]:

@@ -19,6 +19,8 @@ class Quality:
     def add(self, spiking: Array, source: Array | None, labels: Array | None) -> None:
         """Outputs have a row for each sample or real token. A saved network has no source."""
         self._rows += len(spiking)
+        if self.task == "classification":
+            spiking, source = _one_per_class(spiking), None if source is None else _one_per_class(source)
         for name, output in (("spiking", spiking), ("source", source)):
             if labels is not None and output is not None:
                 self._sums[name] += int((output.argmax(axis=1) == labels).sum())
@@ -60,6 +62,11 @@ class Quality:
             "kl": means.get("kl"),
             "relative_error": error,
         }
+
+
+def _one_per_class(output: Array) -> Array:
+    """A single logit stands for two classes: itself, against zero."""
+    return np.hstack([np.zeros_like(output), output]) if output.shape[1] == 1 else output
 
 
 def _log_probabilities(output: Array, source: Array) -> Array:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -22,6 +23,7 @@ from neuro.experiment.schema import Experiment
 from neuro.experiment.study import Study
 from neuro.files.atomic import require_writable
 from neuro.network.network import Network
+from neuro.network.readout import as_rows
 from neuro.report.progress import Progress
 from neuro.report.verdict import Result, judge
 
@@ -97,8 +99,8 @@ def _run_batch(
         study.pricing.add(simulated, thread_count(None))
     with clock.timing("source"):
         expected = study.source.output(inputs)
-    rows = network.readout.rows
-    quality.add(rows(simulated.output, tokens), None if expected is None else rows(expected, tokens), labels)
+    rows = partial(as_rows, axes=network.readout.axes, tokens=tokens)
+    quality.add(rows(simulated.output), None if expected is None else rows(expected), labels)
     return simulated.activity
 
 
@@ -143,9 +145,12 @@ def _conversion(network: Network) -> dict[str, Any]:
 
 def _provenance(study: Study) -> dict[str, Any]:
     packages = ("neuro-sim", "numpy", "numba", "torch", "transformers")
+    resolved: dict[str, Any] = {"model": study.model.model.model_dump()}
+    if study.source.network:  # these played no part
+        resolved |= dict.fromkeys(("calibration", "convert"))
     return {
         "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
-        "experiment": study.settings.model_dump(mode="json") | {"model": study.model.model.model_dump()},
+        "experiment": study.settings.model_dump(mode="json") | resolved,
         "model_revision": study.source.revision,
         "seed": study.settings.seed,
     }

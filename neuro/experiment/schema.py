@@ -79,7 +79,7 @@ class Settings(Schema):
     convert: Convert = Convert()
     hardware: Annotated[Names, Field(min_length=1)] = ["loihi2", "transformorphic"]
     baselines: Names = ["h100", "jetson-orin-nano"]
-    seed: Annotated[Integer, Field(ge=0, lt=2**63)] = 0
+    seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
 
 
 @dataclass(frozen=True)

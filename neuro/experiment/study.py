@@ -22,6 +22,9 @@ class Study:
         self.data = self._read("data")
         self._calibration = None if self.model.kind == "network" else self._read("calibration")
         self.source = Source()
+        for key in experiment.document.overrides.values():
+            if self.model.kind == "network" and key.startswith("convert"):
+                raise InputError(f"--set {key}: a saved network is already converted. Leave it out.")
 
     def _read(self, section: str) -> data.Texts | data.Arrays:
         document, spec = self.experiment.document, getattr(self.settings, section)
@@ -44,7 +47,7 @@ class Study:
         )
         for dataset in datasets:
             dataset.prepare(tokenizer, max_tokens)
-        if source.task == "classification" and source.labels:
+        if source.task == "classification" and len(source.labels) > 1:
             self.data.match_labels(source.labels)
 
         network = source.network or self._convert(announce)
@@ -55,8 +58,9 @@ class Study:
         if network.max_tokens < max_tokens:
             self.data.prepare(tokenizer, network.max_tokens)
         if self.task(network) == "classification":
-            classes = network[network.readout.source.population].size
-            self.data.match_labels(network.labels or [str(index) for index in range(classes)])
+            classes = max(network[network.readout.source.population].size, 2)
+            named = len(network.labels) == classes
+            self.data.match_labels(network.labels if named else [str(index) for index in range(classes)])
         return network
 
     def task(self, network: Network) -> Task:

@@ -193,6 +193,9 @@ def _explain(problem: ErrorDetails, schema: type[Schema]) -> str:
     if kind == "literal_error":
         choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{dotted}: {found} is not a choice. {suggestion(problem['input'], choices)}"
+    if kind in ("too_short", "too_long"):
+        limit = problem["ctx"].get("min_length") or problem["ctx"]["max_length"]
+        return f"{dotted} should list at {'least' if kind == 'too_short' else 'most'} {limit}, not {found}."
     if kind in ("model_type", "dict_type"):
         return f"{dotted} should be a section of `key: value` lines, not {found}."
     need = problem["msg"].partition(", unable")[0].partition(", got")[0].removeprefix("Input ")

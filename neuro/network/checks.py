@@ -6,8 +6,9 @@ import numpy as np
 
 from neuro.errors import InputError
 from neuro.network.codes import CURRENT_LIMIT, MAX_BITS, SYNAPSE, Graded
-from neuro.network.host import Features, Feed, Readout
+from neuro.network.host import Features, Feed
 from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Synaptic, Write, Written
+from neuro.network.readout import Readout
 
 
 def check(
@@ -65,6 +66,7 @@ def _feed_limit(feed: Feed, population: Population) -> int:
     for term in feed.terms:
         shape = (1, *term.gain.shape) if isinstance(term, Features) else term.table.shape
         _require(shape[1:] == (population.size,), f"it is fed from a table of shape {shape}")
+    _require(not population.per_token, "it can only be driven through written keys")
     _require(feed.terms and feed.unit > 0, "its feed needs a term and a positive unit")
     return CURRENT_LIMIT
 
@@ -75,6 +77,7 @@ def _input_limits(
     """The largest magnitude that each projection can deliver."""
     writers = [_source(p.source, earlier) for p in incoming if isinstance(p, Write)]
     _require(sum(isinstance(p, Synaptic) for p in incoming) <= 1, "it has two synaptic projections")
+    _require(sum(isinstance(p, Pooled) for p in incoming) <= 1, "it has two pooled projections")
     _require(len(writers) == sum(isinstance(p, Written) for p in incoming), "written synapses need one write")
     limits = []
     for projection in incoming:

@@ -1,4 +1,4 @@
-"""What the host does around a network: drop padding, look up embeddings, and read the answer."""
+"""What the host does before a network: drop padding and look up embeddings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ from pydantic import Field
 from neuro.errors import InputError, suggestion
 from neuro.network.arrays import Array, Stored
 from neuro.network.codes import CURRENT_LIMIT
-from neuro.network.parts import Signal
+
+HIDDEN = -1e3  # an additive mask at or below this leaves nothing of a score
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,8 @@ class Signature:
                 raise InputError(f"The batch has {len(values)} parts; the network takes {self.names}.")
             given = dict(zip(self.names, values, strict=False))
         given = {name: value for name, value in given.items() if value is not None}
-        for name in sorted(given.keys() - self.names):
+        if unknown := sorted(given.keys() - self.names):
+            name = unknown[0]
             raise InputError(
                 f"The network was converted without {name!r}; to use it, add it to the calibration "
                 f"batches. {suggestion(name, self.names)}"
@@ -190,6 +192,10 @@ class Signature:
             raise InputError(
                 f"{name} has shape {mask.shape}; a padding mask must be [batch, token], {shape}."
             )
+        if name not in arrays and (odd := mask[(mask != 0) & (mask != 1) & ~(mask <= HIDDEN)]).size:
+            raise InputError(
+                f"{name} holds {odd[0]}, but a padding mask holds 0 and 1, or 0 and a large negative number."
+            )
         return np.asarray((mask.reshape(shape) == self.padding.value) == (self.padding.marks == "tokens"))
 
 
@@ -209,40 +215,3 @@ def to_numpy(name: str, value: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name} must hold numbers, not {array.dtype}. Tokenize text first.")
     return array
-
-
-@dataclass(frozen=True)
-class Readout:
-    """The signal that is the model's output, in steps of `unit`, and the axes that the model gives it."""
-
-    source: Signal
-    unit: float
-    axes: tuple[Literal["batch", "token", "feature", "one"], ...]
-
-    def output(self, levels: Array, tokens: Tokens) -> Array:
-        """The output in the model's own shape and units. Padding reads as zero."""
-        return self.arrange((levels * self.unit).astype(np.float32), tokens)
-
-    def arrange(self, rows: Array, tokens: Tokens) -> Array:
-        if "token" in self.axes:
-            padded = np.zeros((*tokens.real.shape, rows.shape[1]), rows.dtype)
-            padded[tokens.real] = rows
-        else:
-            padded = rows[:, np.newaxis]
-        order = self._order()
-        shape = [1 if axis == "one" else padded.shape[order.pop(0)] for axis in self.axes]
-        return np.ascontiguousarray(padded.transpose(self._order())).reshape(shape)
-
-    def rows(self, output: Array, tokens: Tokens) -> Array:
-        """The inverse of `arrange`: a row for each real token, or for each sample."""
-        sizes = [output.shape[self.axes.index(axis)] if axis in self.axes else 1 for axis in _AXES]
-        order = self._order()
-        padded = output.reshape([sizes[axis] for axis in order]).transpose(np.argsort(order))
-        return np.asarray(padded[tokens.real]) if "token" in self.axes else padded[:, 0]
-
-    def _order(self) -> list[int]:
-        present = [_AXES.index(axis) for axis in self.axes if axis != "one"]
-        return present + [axis for axis in range(3) if axis not in present]
-
-
-_AXES: tuple[Literal["batch", "token", "feature"], ...] = ("batch", "token", "feature")

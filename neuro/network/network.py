@@ -12,8 +12,9 @@ from pydantic import Field
 from neuro.errors import InputError
 from neuro.network import checks, storage
 from neuro.network.codes import Code
-from neuro.network.host import Feed, Readout, Signature, Tokens
-from neuro.network.parts import Population, Projection, Signal, Synaptic, Write
+from neuro.network.host import Feed, Signature, Tokens
+from neuro.network.parts import Pooled, Population, Projection, Signal, Synaptic, Write
+from neuro.network.readout import Readout
 from neuro.network.source import Conversion, Product
 
 T = TypeVar("T")
@@ -74,6 +75,19 @@ class Network:
         """The signal that fills a population's written synapses."""
         return next(p.source for p in self.into(name) if isinstance(p, Write))
 
+    def narrows(self, projection: Projection) -> bool:
+        """Whether a projection carries only the first of its source's tokens."""
+        source, target = self[projection.source.population], self[projection.target]
+        return target.once and not source.once and not isinstance(projection, Write | Pooled)
+
+    def spiking(self, name: str) -> list[Synaptic]:
+        """For each output that a population sends as spikes, a projection that carries all of them."""
+        fullest: dict[Signal, Synaptic] = {}
+        for projection in sorted(self.out_of(name), key=self.narrows):
+            if isinstance(projection, Synaptic):
+                fullest.setdefault(projection.source, projection)
+        return list(fullest.values())
+
     def unpad(self, batch: Any) -> Tokens:
         """Check a batch against this network, and keep its real tokens."""
         tokens = self.signature.unpad(batch)
@@ -107,7 +121,4 @@ class Network:
     @cached_property
     def _reads_first_column(self) -> bool:
         fed = any(self[feed.target].once for feed in self.feeds)
-        return fed or any(
-            self[p.target].once and not self[p.source.population].once and p.kind not in ("write", "pooled")
-            for p in self.projections
-        )
+        return fed or any(map(self.narrows, self.projections))

@@ -1,5 +1,6 @@
 """A network's file: safetensors, with everything but the arrays as JSON in its metadata."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,6 +51,15 @@ def read(path: Path, kind: type[T]) -> T:
         problem = error.errors()[0]
         detail = " ".join([".".join(map(str, problem["loc"])), problem["msg"]]).strip()
         raise InputError(f"{path} is damaged ({detail}). Save it again.") from None
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to save over a file that is not itself a saved network."""
+    with suppress(SafetensorError, OSError), safe_open(path, framework="numpy") as file:
+        if _FORMAT_KEY in (file.metadata() or {}):
+            return
+    if path.exists():
+        raise InputError(f"{path} exists and is not a saved network. Give another name, or delete it first.")
 
 
 def _check_format(path: Path, metadata: dict[str, str]) -> None:

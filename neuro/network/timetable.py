@@ -73,8 +73,9 @@ class Timetable:
         incoming = [p for p in self._network.into(population.name) if not isinstance(p, Write)]
         listening = max((self._network.code(p.source).ticks for p in incoming), default=1)
         ticks = (listening + len(population.program.work)) * population.tokens(self.lengths)
-        if any(isinstance(projection, Pooled) for projection in incoming):
-            ticks = ticks + self.lengths - 1
+        for pooled in (projection for projection in incoming if isinstance(projection, Pooled)):
+            # It listens to every token, and the last is counted already if it comes in the working slot.
+            ticks = ticks + self.lengths - (self._ready(pooled) == self.start[population.name])
         return np.asarray(ticks * population.in_use(self.lengths))
 
     def interval(self) -> Array:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from neuro.cost.mapping import Mapping
 from neuro.engine.run import Run
@@ -40,11 +40,11 @@ def _role_legend(figure: Figure, roles: Iterable[str]) -> None:
     figure.legend(handles=handles, loc="outside upper center", ncols=4)
 
 
-def _layer_bars(layers: list[Result], panels: dict[str, list[float]]) -> tuple[Figure, list[Axes]]:
+def _layer_bars(layers: list[Result], panels: list[tuple[str, list[float]]]) -> tuple[Figure, list[Axes]]:
     figure = style.figure(style.PAGE, 1.3 + 1.25 * len(panels))
     all_axes = list(figure.subplots(len(panels), squeeze=False)[:, 0])
     places = np.arange(len(layers))
-    for axes, (label, heights) in zip(all_axes, panels.items(), strict=True):
+    for axes, (label, heights) in zip(all_axes, panels, strict=True):
         _boxes(
             axes,
             places - 0.4,
@@ -68,12 +68,12 @@ def _layer_bars(layers: list[Result], panels: dict[str, list[float]]) -> tuple[F
 
 
 def energy_by_layer(result: Result) -> Figure:
-    layers, panels = result["activity"]["layers"], {}
-    for chip in result["hardware"].values():
+    layers, panels = result["activity"]["layers"], []
+    for chip, _ in style.chips(result):
         energies: Counter[str] = Counter()
         for row in chip["ledger"]:
             energies[row["layer"]] += row["energy_j"]
-        panels[f"Energy on\n{chip['title']}"] = [float(energies[layer["layer"]]) for layer in layers]
+        panels.append((f"Energy on\n{chip['title']}", [float(energies[layer["layer"]]) for layer in layers]))
     figure, all_axes = _layer_bars(layers, panels)
     for axes in all_axes:
         style.label_in(axes.yaxis, "J")
@@ -82,7 +82,7 @@ def energy_by_layer(result: Result) -> Figure:
 
 def s_by_layer(result: Result) -> Figure:
     layers = [layer for layer in result["activity"]["layers"] if layer["dense_macs"]]
-    figure, (axes,) = _layer_bars(layers, {"S": [layer["s"] for layer in layers]})
+    figure, (axes,) = _layer_bars(layers, [("S", [layer["s"] for layer in layers])])
     dense = axes.axhline(1, color=style.INK, linewidth=0.7, label="Dense")
     whole = axes.axhline(
         s := result["activity"]["s"],
@@ -98,7 +98,7 @@ def s_by_layer(result: Result) -> Figure:
 
 def error_by_layer(result: Result) -> Figure:
     layers = [layer for layer in result["activity"]["layers"] if layer["error"] is not None]
-    figure, (axes,) = _layer_bars(layers, {"Relative RMS error": [layer["error"] for layer in layers]})
+    figure, (axes,) = _layer_bars(layers, [("Relative RMS error", [layer["error"] for layer in layers])])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
@@ -108,12 +108,13 @@ def raster(run: Run) -> Figure:
     figure = style.figure(style.PAGE, 3.4)
     overview, zoom = figure.subplots(1, 2, width_ratios=(3, 2))
     timetable = Timetable(run.network, run.lengths)
+    dot = float(np.clip(45 / max(len(run.spikes), 1), 1.4, 3))
     for row, (name, spikes) in enumerate(run.spikes.items()):
         shown = spikes.neurons < _OVERVIEW_NEURONS
         height = row - 0.4 + 0.8 * (spikes.neurons[shown] + 0.5) / _OVERVIEW_NEURONS
         colour = ROLE_COLOURS[run.network[name].role]
         overview.plot(
-            spikes.ticks[shown], height, ".", markersize=1.2, markeredgewidth=0, color=colour, rasterized=True
+            spikes.ticks[shown], height, ".", markersize=dot, markeredgewidth=0, color=colour, rasterized=True
         )
     every = max(-(-len(run.spikes) // 20), 1)
     overview.set_yticks(
@@ -142,6 +143,8 @@ def raster(run: Run) -> Figure:
         top = 1.14 * min(_ZOOM_NEURONS, spikes.shape[2])  # with room for the legend
         zoom.set(xlabel="Tick", ylabel="Neuron", title=f"{short_layer(name)}, first tokens", ylim=(-1, top))
         zoom.legend(loc="upper center", ncols=2, borderaxespad=0, handletextpad=0)
+    for axis in (overview.xaxis, zoom.xaxis, zoom.yaxis):
+        axis.set_major_locator(MaxNLocator(6, integer=True))
     _role_legend(figure, (run.network[name].role for name in run.spikes))
     return figure
 

@@ -51,16 +51,30 @@ def figure(width: float, height: float) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
+def _fitted(device: Result) -> Result:
+    """A device with a name short enough for a legend."""
+    title = device["title"]
+    return device | {"title": title if len(title) <= 22 else f"{title[:10]}…{title[-11:]}"}
+
+
 def chips(result: Result) -> list[tuple[Result, str]]:
     """Each chip with its colour."""
     return list(
-        zip(result["hardware"].values(), cycle(["#0072b2", "#009e73", "#56b4e9", "#332288"]), strict=False)
+        zip(
+            map(_fitted, result["hardware"].values()),
+            cycle(["#0072b2", "#009e73", "#56b4e9", "#332288"]),
+            strict=False,
+        )
     )
 
 
 def gpus(result: Result) -> list[tuple[Result, str]]:
     return list(
-        zip(result["baselines"].values(), cycle(["#d55e00", "#cc79a7", "#e69f00", "#882255"]), strict=False)
+        zip(
+            map(_fitted, result["baselines"].values()),
+            cycle(["#d55e00", "#cc79a7", "#e69f00", "#882255"]),
+            strict=False,
+        )
     )
 
 

@@ -4,7 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from neuro.report.verdict import Result, best_batch
-from neuro.report.wording import EVENTS, factor, percent, plural, score, si, with_span
+from neuro.report.wording import EVENTS, LIMITS, factor, percent, plural, score, si, with_span
+
+_COSTS = ("Energy, one sample", "Latency, one sample", "Energy, full load")
 
 
 class Table(NamedTuple):
@@ -51,15 +53,17 @@ def cautions(result: Result) -> list[str]:
     return found
 
 
+def _chip_costs(chip: Result) -> list[str]:
+    return [
+        with_span(chip, "energy", "J"),
+        with_span(chip, "latency", "s"),
+        with_span(chip, "saturated_energy", "J"),
+    ]
+
+
 def costs(result: Result) -> Table:
     rows = [
-        [
-            f"{chip['title']} × {chip['chips']}",
-            with_span(chip, "energy", "J"),
-            with_span(chip, "latency", "s"),
-            with_span(chip, "saturated_energy", "J"),
-        ]
-        for chip in result["hardware"].values()
+        [f"{chip['title']} × {chip['chips']}", *_chip_costs(chip)] for chip in result["hardware"].values()
     ]
     for gpu in result["baselines"].values():
         single, best = gpu["batches"][0], best_batch(gpu)
@@ -72,7 +76,7 @@ def costs(result: Result) -> Table:
                 full,
             ]
         )
-    return Table(["Device", "Energy, one sample", "Latency, one sample", "Energy, full load"], rows)
+    return Table(["Device", *_COSTS], rows)
 
 
 def contests(result: Result) -> Table:
@@ -91,7 +95,7 @@ def contests(result: Result) -> Table:
         ]
         for pair in result["comparisons"]
     ]
-    return Table(["Chip ÷ GPU", "Energy, one sample", "Latency, one sample", "Energy, full load"], rows)
+    return Table(["Chip ÷ GPU", *_COSTS], rows)
 
 
 def silicon(result: Result) -> Table:
@@ -108,26 +112,34 @@ def silicon(result: Result) -> Table:
     return Table(["Chip", "Chips", "Cores", "Area", "Process", "Throughput"], rows)
 
 
+def time_shares(result: Result) -> Table:
+    columns = {
+        f"{chip['title']}, {name}": chip["time_shares"][key]
+        for chip in result["hardware"].values()
+        for key, name in (("alone", "one sample"), ("saturated", "full load"))
+    }
+    rows = [
+        [name, *(percent(shares[limit]) for shares in columns.values())] for limit, name in LIMITS.items()
+    ]
+    return Table(["Time spent waiting for", *columns], rows)
+
+
+def sweep_ratio(chip: Result) -> float:
+    """Synaptic operations for each neuron that is swept, idle or not."""
+    counts = by_event(chip, "count")
+    return counts["synop"] / (counts["neuron_update"] + counts["idle_neuron"])
+
+
 def control(result: Result) -> Table:
     rows = [
-        [
-            name,
-            si(side["energy_j"], "J", 3),
-            si(side["latency_s"], "s", 3),
-            si(side["saturated_energy_j"], "J", 3),
-        ]
+        [name, *_chip_costs(side)]
         for name, side in (
             ("With spikes", result["control"]["spiking"]),
             ("Int8, no spikes", result["control"]["int8"]),
         )
     ]
     return Table(
-        [
-            f"On {result['control']['title']}",
-            "Energy, one sample",
-            "Latency, one sample",
-            "Energy, full load",
-        ],
+        [f"On {result['control']['title']}", *_COSTS],
         rows,
     )
 

@@ -23,6 +23,8 @@ def show(result: Result, folder: Path) -> None:
     activity = result["activity"]
     size = f"{plural(activity['samples'], 'sample')}, {plural(activity['tokens'], 'token')}"
     console.print(text(f"{result['model']}: {size}", "bold"), end="\n\n")
+    if description := result["provenance"]["experiment"]["description"]:
+        console.print(text(description, "dim"), end="\n\n")
     figures = Table.grid(padding=(0, 2))
     for name, value, note in tables.headline(result):
         figures.add_row(text(f"  {name}"), text(value, "bold"), text(note, "dim"))

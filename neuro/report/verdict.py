@@ -7,6 +7,8 @@ from neuro.report.wording import FEATURES, percent, plural, score, si, with_span
 
 Result = dict[str, Any]
 
+NEAR_BEST = 1.01  # a GPU's best batch is the smallest within this factor of its least energy
+
 # An fp32 addition and multiply-accumulate at 45 nm with no memory access (Horowitz, ISSCC 2014).
 _TEXTBOOK_ADD_J = 0.9e-12
 _TEXTBOOK_MAC_J = 4.6e-12
@@ -24,9 +26,8 @@ def judge(result: Result) -> Result:
 
 
 def best_batch(gpu: Result) -> Result:
-    """The smallest batch within 1% of the least energy for a sample."""
     least = min(batch["energy_j"] for batch in gpu["batches"])
-    best: Result = next(batch for batch in gpu["batches"] if batch["energy_j"] <= 1.01 * least)
+    best: Result = next(batch for batch in gpu["batches"] if batch["energy_j"] <= NEAR_BEST * least)
     return best
 
 
@@ -100,12 +101,13 @@ def _quality(quality: Result) -> str:
     metric, samples = quality["metric"], plural(quality["samples"], "sample")
     if metric is None:
         return f"ran {samples} unscored"
+    unit = "tokens " if quality["task"] == "tokens" else "answers "
     value = score(metric, quality["spiking"])
     if metric == "accuracy":
         source = "" if quality["source"] is None else f" (source: {percent(quality['source'])})"
         return f"scores {value}{source} on {samples}"
     return {
-        "agreement": f"agrees with its source on {value} of its answers to {samples}",
+        "agreement": f"agrees with its source on {value} of the {unit}in {samples}",
         "cosine": f"has a mean cosine of {value} with its source on {samples}",
         "relative_error": f"is within {value} (RMS) of its source on {samples}",
     }[metric]
@@ -117,7 +119,9 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     assumed = (
         f", assuming {' and '.join(FEATURES[name] for name in chip['assumes'])}," if chip["assumes"] else ""
     )
-    chips = plural(chip["chips"], f"{chip['title']} chip")
+    chips = plural(chip["chips"], f"{chip['title']} chip") + (
+        "" if chip["built"] else " (a proposal, never built)"
+    )
     sentence = (
         f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} "
         f"{_quality(result['quality'])} at S = {result['activity']['s']:.2f}, and on {chips}{assumed} "

@@ -32,6 +32,16 @@ EVENTS = {
     "static": "Static power",
 }
 
+LIMITS = {
+    "synop": "Synaptic operations",
+    "synapse_write": "Writing keys and values",
+    "neuron": "Sweeping neurons",
+    "program_op": "Neuron programs",
+    "hop": "Links on a chip",
+    "chip_hop": "Links between chips",
+    "barrier": "Barrier",
+}
+
 ROLES = {
     "attention projection": "Attention projections",
     "attention product": "Attention products",
