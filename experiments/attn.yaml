@@ -1,7 +1,7 @@
 # DistilBERT as spikes on two neuromorphic chips, against two GPUs.
 # Paths are relative to this file. Override any value with, for example, --set convert.code=graded
 format: 1
-description: >-
+description: >-               # printed with the results, so rewrite it for another model or other data
   DistilBERT, fine-tuned on SST-2, scores review sentences that were written for neuro-sim and are model-labelled.
 
 model:

@@ -142,6 +142,11 @@ def test_paths_are_relative_to_the_file_unless_they_are_set(project, no_figures,
     assert result["quality"]["metric"] == "agreement"
 
 
+def test_a_description_does_not_outlive_the_data_that_it_describes():
+    assert "model-labelled" in Experiment.read("attn", {"data.limit": 8}).settings.description
+    assert Experiment.read("attn", {"data.path": "mine.tsv"}).settings.description == ""
+
+
 def test_a_long_text_stops_the_run_unless_it_may_be_cut(project, no_figures):
     (project / "long.tsv").write_text(f"text\ngood\n{'very ' * 20}\n")
     message = refused("run", "e.yaml", "--set", "data.path=long.tsv")

@@ -93,6 +93,8 @@ class Experiment:
     def read(cls, name: str | Path, overrides: Mapping[str, Any]) -> "Experiment":
         document = Document.read(bundled.find("experiments", name))
         _expand_shorthands(document.content)
+        if overrides.keys() & {"model", "model.source", "data", "data.path"}:
+            document.content.pop("description", None)  # it describes another model or other data
         for key, value in overrides.items():
             if not all(key.split(".")):
                 raise InputError(f"--set {key}: write the key as names joined by dots, such as data.limit.")
