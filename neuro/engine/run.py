@@ -122,19 +122,36 @@ def levels_on(network: Network, projection: Projection, levels: dict[Signal, Arr
 
 
 def spikes_on(
-    network: Network, projection: Synaptic, levels: dict[Signal, Array], timetable: Timetable
+    network: Network,
+    projection: Synaptic,
+    levels: dict[Signal, Array],
+    timetable: Timetable,
+    most: int | None = None,
 ) -> Array:
-    """The spikes that a projection's levels stand for, in the form that `Spikes.of` takes."""
+    """The spikes that a projection's levels stand for, in the form that `Spikes.of` takes.
+
+    With `most`, they are those of that many of the first neurons.
+    """
     code, source = network.code(projection.source), network[projection.source.population]
-    train = code.train(levels_on(network, projection, levels, timetable.lengths)).swapaxes(0, 1)
+    sent = levels_on(network, projection, levels, timetable.lengths)
+    train = code.train(sent[:, :most]).swapaxes(0, 1)
     rows, ticks, columns = np.nonzero(train)
     carried = timetable.carried(projection)
     samples = np.repeat(np.arange(len(carried)), carried)[rows]
     slots = timetable.departure(projection)[samples] + positions(carried)[rows]
-    groups, members = np.divmod(columns, train.shape[2] // source.groups)
+    groups, members = np.divmod(columns, sent.shape[1] // source.groups)
     when = slots * timetable.period + timetable.window - code.ticks + ticks
     neurons = groups * (source.size // source.groups) + members
     return np.array([samples, when, neurons, train[rows, ticks, columns]])
+
+
+def recorded(
+    network: Network, name: str, levels: dict[Signal, Array], timetable: Timetable, most: int | None = None
+) -> Spikes:
+    """The spikes of one population, or of its first `most` neurons."""
+    events = np.hstack([spikes_on(network, p, levels, timetable, most) for p in network.spiking(name)])
+    ticks = int(timetable.slots.max()) * timetable.period
+    return Spikes.of(events, (ticks, len(timetable.lengths), network[name].size))
 
 
 def dense_macs(network: Network, name: str, lengths: Array) -> int:

@@ -13,11 +13,10 @@ from neuro.engine.run import (
     Activity,
     Counts,
     Run,
-    Spikes,
     dense_macs,
     levels_on,
+    recorded,
     sample_rows,
-    spikes_on,
 )
 from neuro.engine.synapses import TILE_TOKENS, Panels, spikes_per_neuron
 from neuro.engine.threads import parallel_map
@@ -48,10 +47,10 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str], threads:
                 neuron_updates=int(timetable.updates(population).sum()),
                 saturations=saturations,
             )
-    recorded = {name: _record(network, name, levels, timetable) for name in record}
+    spikes = {name: recorded(network, name, levels, timetable) for name in record}
     output = network.readout.output(levels[network.readout.source], tokens)
     return Run(
-        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, recorded
+        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, spikes
     )
 
 
@@ -60,12 +59,6 @@ def _spikes_from(network: Network, name: str, levels: dict[Signal, Array], lengt
         int(spikes_per_neuron(levels_on(network, p, levels, lengths), network.code(p.source)).sum())
         for p in network.spiking(name)
     )
-
-
-def _record(network: Network, name: str, levels: dict[Signal, Array], timetable: Timetable) -> Spikes:
-    events = np.hstack([spikes_on(network, p, levels, timetable) for p in network.spiking(name)])
-    ticks = int(timetable.slots.max()) * timetable.period
-    return Spikes.of(events, (ticks, len(timetable.lengths), network[name].size))
 
 
 class _Stage:

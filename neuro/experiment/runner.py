@@ -82,7 +82,7 @@ def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
     with progress.step("Writing the report"):
         from neuro.report import folder
 
-        folder.write(out, result, api.simulate(network, _last_sample(first), record=True), mappings)
+        folder.write(out, result, api.simulate(network, _last_sample(first)), mappings)
     return result
 
 

@@ -21,7 +21,7 @@ from neuro.report.verdict import Result
 
 
 def write(folder: Path, result: Result, sample: Run, mappings: dict[str, Mapping]) -> None:
-    """`sample` is one sample with its spikes recorded, for the raster."""
+    """`sample` is the run of one sample, for the raster."""
     drawings: dict[str, Callable[[], Figure]] = {
         "comparison": partial(cost_figures.comparison, result),
         "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from neuro.cost.mapping import Mapping
-from neuro.engine.run import Run
+from neuro.engine.run import Run, recorded
 from neuro.network.arrays import Array
 from neuro.network.timetable import Timetable
 from neuro.report import style
@@ -108,25 +108,27 @@ def raster(run: Run) -> Figure:
     figure = style.figure(style.PAGE, 3.4)
     overview, zoom = figure.subplots(1, 2, width_ratios=(3, 2))
     timetable = Timetable(run.network, run.lengths)
-    dot = float(np.clip(45 / max(len(run.spikes), 1), 1.4, 3))
-    for row, (name, spikes) in enumerate(run.spikes.items()):
+    spiking = [p.name for p in run.network.populations if run.network.spiking(p.name)]
+    trains = {name: recorded(run.network, name, run.levels, timetable, _ZOOM_NEURONS) for name in spiking}
+    dot = float(np.clip(45 / max(len(trains), 1), 1.4, 3))
+    for row, (name, spikes) in enumerate(trains.items()):
         shown = spikes.neurons < _OVERVIEW_NEURONS
         height = row - 0.4 + 0.8 * (spikes.neurons[shown] + 0.5) / _OVERVIEW_NEURONS
         colour = ROLE_COLOURS[run.network[name].role]
         overview.plot(
             spikes.ticks[shown], height, ".", markersize=dot, markeredgewidth=0, color=colour, rasterized=True
         )
-    every = max(-(-len(run.spikes) // 20), 1)
+    every = max(-(-len(trains) // 20), 1)
     overview.set_yticks(
-        range(0, len(run.spikes), every), [short_layer(name) for name in run.spikes][::every], fontsize=7
+        range(0, len(trains), every), [short_layer(name) for name in trains][::every], fontsize=7
     )
     overview.set(
         xlabel="Tick",
-        ylim=(len(run.spikes), -1),
+        ylim=(len(trains), -1),
         title=f"One sample of {plural(int(run.lengths[0]), 'token')}",
     )
 
-    for name, spikes in list(run.spikes.items())[:1]:
+    for name, spikes in list(trains.items())[:1]:
         first_slot = spikes.ticks.min() // timetable.period if len(spikes.ticks) else 0
         starts = (first_slot + np.arange(min(_ZOOM_TOKENS, run.lengths[0]))) * timetable.period
         shown = (spikes.neurons < _ZOOM_NEURONS) & (spikes.ticks < starts[-1] + timetable.period)
@@ -145,7 +147,7 @@ def raster(run: Run) -> Figure:
         zoom.legend(loc="upper center", ncols=2, borderaxespad=0, handletextpad=0)
     for axis in (overview.xaxis, zoom.xaxis, zoom.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True))
-    _role_legend(figure, (run.network[name].role for name in run.spikes))
+    _role_legend(figure, (run.network[name].role for name in trains))
     return figure
 
 
