@@ -13,7 +13,7 @@ from neuro.errors import InputError
 from neuro.experiment.schema import Experiment
 from neuro.network.arrays import Array
 from neuro.network.network import Network
-from neuro.report.verdict import NEAR_BEST
+from neuro.report.verdict import best_batch
 
 OUR_CHIP = "transformorphic"
 GPU_BATCHES = tuple(2**power for power in range(18))
@@ -90,22 +90,19 @@ class Pricing:
         }
 
     def _gpu(self, description: Gpu) -> dict[str, Any]:
-        best = []
+        ledgers, batches = [], []
         for batch in GPU_BATCHES:
             options = {p: self._on_gpus[description, batch, p] for p in gpu.precisions(description, "fused")}
-            best.append(min(options.items(), key=lambda option: option[1].energy_j))
+            precision, ledger = min(options.items(), key=lambda option: option[1].energy_j)
+            ledgers.append(ledger)
+            batches.append({"batch": batch, "precision": precision, **_totals(ledger)})
         # Only a small model needs the larger batches to fill a GPU.
-        least = min(ledger.energy_j for _, ledger in best)
-        full = next(ledger.batch for _, ledger in best if ledger.energy_j <= NEAR_BEST * least)
-        best = best[: GPU_BATCHES.index(max(full, _ALWAYS_SHOWN)) + 1]
+        shown = GPU_BATCHES.index(max(best_batch(batches)["batch"], _ALWAYS_SHOWN)) + 1
         return {
             **_device(description),
             "kind": description.basis,
-            "batches": [
-                {"batch": ledger.batch, "precision": precision, **_totals(ledger)}
-                for precision, ledger in best
-            ],
-            "rates": _curve(rates.on_gpu([ledger for _, ledger in best], description)),
+            "batches": batches[:shown],
+            "rates": _curve(rates.on_gpu(ledgers[:shown], description)),
             "constants": _constants(description),
         }
 

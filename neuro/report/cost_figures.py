@@ -26,7 +26,7 @@ def comparison(result: Result) -> Figure:
     titles = ("Energy, one sample", "Latency, one sample", "Energy, full load")
     for row, (device, colour) in enumerate(devices):
         if "batches" in device:
-            single, full = device["batches"][0], _span(best_batch(device), "energy", "J")
+            single, full = device["batches"][0], _span(best_batch(device["batches"]), "energy", "J")
         else:
             single, full = device, _span(device, "saturated_energy", "J")
         spans = _span(single, "energy", "J"), _span(single, "latency", "s"), full

@@ -66,7 +66,7 @@ def costs(result: Result) -> Table:
         [f"{chip['title']} × {chip['chips']}", *_chip_costs(chip)] for chip in result["hardware"].values()
     ]
     for gpu in result["baselines"].values():
-        single, best = gpu["batches"][0], best_batch(gpu)
+        single, best = gpu["batches"][0], best_batch(gpu["batches"])
         full = f"{with_span(best, 'energy', 'J')} at batch {best['batch']}"
         rows.append(
             [

@@ -7,7 +7,7 @@ from neuro.report.wording import FEATURES, percent, plural, score, si, with_span
 
 Result = dict[str, Any]
 
-NEAR_BEST = 1.01  # a GPU's best batch is the smallest within this factor of its least energy
+_NEAR_BEST = 1.01  # a GPU's best batch is the smallest within this factor of its least energy
 
 # An fp32 addition and multiply-accumulate at 45 nm with no memory access (Horowitz, ISSCC 2014).
 _TEXTBOOK_ADD_J = 0.9e-12
@@ -25,15 +25,15 @@ def judge(result: Result) -> Result:
     }
 
 
-def best_batch(gpu: Result) -> Result:
-    least = min(batch["energy_j"] for batch in gpu["batches"])
-    best: Result = next(batch for batch in gpu["batches"] if batch["energy_j"] <= NEAR_BEST * least)
+def best_batch(batches: list[Result]) -> Result:
+    least = min(batch["energy_j"] for batch in batches)
+    best: Result = next(batch for batch in batches if batch["energy_j"] <= _NEAR_BEST * least)
     return best
 
 
 def _compare(chip_name: str, gpu_name: str, result: Result) -> Result:
     chip, gpu = result["hardware"][chip_name], result["baselines"][gpu_name]
-    single, best = gpu["batches"][0], best_batch(gpu)
+    single, best = gpu["batches"][0], best_batch(gpu["batches"])
     return {
         "hardware": chip_name,
         "baseline": gpu_name,
@@ -130,7 +130,7 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     if not comparisons:
         return f"{sentence}."
     gpu, comparison = next(iter(result["baselines"].values())), comparisons[0]
-    best = best_batch(gpu)
+    best = best_batch(gpu["batches"])
     names = {"chip": f"{chip['title']} wins", "gpu": "the GPU wins", None: "no clear winner"}
     energy, latency, saturated = (
         names[comparison[key]["winner"]] for key in ("energy", "latency", "saturated_energy")
