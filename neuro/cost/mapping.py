@@ -69,9 +69,7 @@ class Mapping:
 
     def dense_reach(self, projection: Dense) -> Array:
         if projection not in self._reaches:
-            self._reaches[projection] = reach(
-                self.tilings[projection.target], projection.weights.T[np.newaxis]
-            )
+            self._reaches[projection] = reach(self.tilings[projection.target], projection.synapses())
         return self._reaches[projection]
 
 

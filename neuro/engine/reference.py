@@ -103,7 +103,7 @@ class _Sample:
     def _integrate(self, projection: Synaptic, events: Array, tick: int) -> Array:
         """Pass each spike through its row of synapses."""
         if isinstance(projection, Dense):
-            synapses = projection.weights.T[np.newaxis]
+            synapses = projection.synapses()
         else:
             synapses = projection.synapses(np.array(self.written[projection.target]))
         heads, fan_in, fan_out = synapses.shape

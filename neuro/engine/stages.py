@@ -128,4 +128,4 @@ class _Stage:
 
 
 def _pack(projection: Dense) -> Panels:
-    return Panels.pack(projection.weights.T[np.newaxis])
+    return Panels.pack(projection.synapses())

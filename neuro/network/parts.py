@@ -69,6 +69,10 @@ class Dense(_Wire):
     weights: Stored
     kind: Literal["dense"] = "dense"
 
+    def synapses(self) -> Array:
+        """The weights as `[heads, pre, post]`, with one head."""
+        return self.weights.T[np.newaxis]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Written(_Wire):
