@@ -1,4 +1,4 @@
-"""Spiking transformers on neuromorphic chips, priced against GPUs."""
+"""Spiking transformers and circuits on neuromorphic chips, priced against GPUs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,28 +6,48 @@ from typing import TYPE_CHECKING, Any
 from neuro.errors import NeuroError
 
 if TYPE_CHECKING:
-    from neuro.api import convert, estimate, load, simulate
+    from neuro.api import convert, estimate, from_nir, load, simulate, to_nir
     from neuro.experiment.runner import run
+    from neuro.network.circuit.loihi import LoihiLIF
+    from neuro.network.circuit.loihi_rule import LoihiRule
+    from neuro.network.circuit.models import IF, LIF, AdaptiveLIF, Integrator
+    from neuro.network.circuit.neuron import Neuron
+    from neuro.network.circuit.rule import Limits
+    from neuro.network.circuit.rules import STDP, ErrorDriven, RewardSTDP, TripletSTDP
+    from neuro.network.circuit.sigma_delta import SigmaDelta
+    from neuro.network.circuit.stimuli import Poisson, SpikeList
+    from neuro.network.circuit.windows import Convolution, Pooling
     from neuro.network.network import Network
 
-__all__ = ["Network", "NeuroError", "convert", "estimate", "load", "run", "simulate"]
+__all__ = [
+    "IF", "LIF", "STDP", "AdaptiveLIF", "Convolution", "ErrorDriven", "Integrator", "Limits", "LoihiLIF",
+    "LoihiRule", "Network", "NeuroError", "Neuron", "Poisson", "Pooling", "RewardSTDP", "SigmaDelta",
+    "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "load", "run", "simulate", "to_nir",
+]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
-    "Network": "neuro.network.network",
-    "convert": "neuro.api",
-    "estimate": "neuro.api",
-    "load": "neuro.api",
-    "run": "neuro.experiment.runner",
-    "simulate": "neuro.api",
+    "api": ("convert", "estimate", "from_nir", "load", "simulate", "to_nir"),
+    "experiment.runner": ("run",),
+    "network.circuit.loihi": ("LoihiLIF",),
+    "network.circuit.loihi_rule": ("LoihiRule",),
+    "network.circuit.models": ("IF", "LIF", "AdaptiveLIF", "Integrator"),
+    "network.circuit.neuron": ("Neuron",),
+    "network.circuit.rule": ("Limits",),
+    "network.circuit.rules": ("STDP", "ErrorDriven", "RewardSTDP", "TripletSTDP"),
+    "network.circuit.sigma_delta": ("SigmaDelta",),
+    "network.circuit.stimuli": ("Poisson", "SpikeList"),
+    "network.circuit.windows": ("Convolution", "Pooling"),
+    "network.network": ("Network",),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("neuro-sim")
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"neuro.{home}"), name)
     raise AttributeError(f"module 'neuro' has no attribute {name!r}")
 
 

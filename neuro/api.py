@@ -1,15 +1,19 @@
 """The functions that users call. Each imports its front end or back end only when it is needed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
-from neuro.engine.run import Run
+from neuro.engine.run import PipelineRun, Run
 from neuro.engine.threads import thread_count
-from neuro.errors import InputError, require_choice
+from neuro.engine.ticks.checkpoint import Checkpoint
+from neuro.engine.ticks.result import CircuitRun
+from neuro.errors import InputError, require_choice, require_count, require_path
 from neuro.network import storage
+from neuro.network.circuit.circuit import Circuit
 from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from neuro.cost.ledger import Ledger
@@ -24,7 +28,7 @@ def convert(
     alpha: float | None = None,
     max_tokens: int | None = None,
     cache: bool = True,
-) -> Network:
+) -> Pipeline:
     """Convert a transformer encoder to a spiking network, without training.
 
     Args:
@@ -48,44 +52,121 @@ def convert(
 
 def load(path: str | PathLike[str]) -> Network:
     """Read a network that `Network.save` wrote. Nothing in the file is unpickled or run as Python."""
-    return storage.read(_path("path", path), Network)
+    kinds: tuple[type[Network], ...] = Pipeline, Circuit
+    return storage.read(require_path("path", path), *kinds)
 
 
-def _path(field: str, value: object) -> Path:
-    if not isinstance(value, str | PathLike):
-        raise InputError(f"{field} must be a name or a path, not {value!r}.")
-    return Path(value)
+def from_nir(graph: Any, dt: float, *, reset: str = "value", payload_bits: int = 16) -> Circuit:
+    """Import a NIR graph, whose neurons then step by forward Euler.
+
+    Args:
+        graph: The path of a `.nir` file, or a `nir.NIRGraph`.
+        dt: The length of a tick, in the units of the graph's time constants. NIR does not store it.
+        reset: As for `LIF`. NIR stores only a value to reset to, whatever the network was trained with.
+        payload_bits: That of the inputs. With 0, they take only 0 and 1, and are billed as plain spikes.
+    """
+    from neuro.interop.nir import importing
+
+    return importing.from_nir(graph, dt, reset, payload_bits)
 
 
-def simulate(
+def to_nir(network: Network, path: str | PathLike[str]) -> None:
+    """Write a network as a NIR graph that gives the same spikes, or refuse what NIR cannot express."""
+    from neuro.interop.nir import exporting
+
+    exporting.write(_network(network), require_path("path", path))
+
+
+def _network(network: object) -> Pipeline | Circuit:
+    if not isinstance(network, Pipeline | Circuit):
+        raise InputError(
+            "network must come from neuro.Network, neuro.convert, neuro.from_nir or neuro.load, "
+            f"not be a {type(network).__name__}."
+        )
+    return network
+
+
+@overload
+def simulate(network: Pipeline, batch: Any, **options: Any) -> PipelineRun: ...
+@overload
+def simulate(network: Circuit, batch: Any = None, **options: Any) -> CircuitRun: ...
+@overload
+def simulate(network: Network, batch: Any = None, **options: Any) -> Any: ...
+def simulate(  # type: ignore[misc]
     network: Network,
-    batch: Any,
+    batch: Any = None,
     *,
     steps: int | None = None,
-    record: Iterable[str] | bool = (),
+    record: Iterable[str] | Mapping[str, Any] | bool = (),
+    every: int = 1,
+    resume: CircuitRun | Checkpoint | str | PathLike[str] | None = None,
     backend: str = "native",
     threads: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
 ) -> Run:
     """Run one batch through a network.
 
+    A converted network runs until its last token has left and draws no random numbers, so it takes
+    no `steps`, `every` or `resume`, and `seed` changes nothing.
+
     Args:
-        batch: The source model's arguments: an array or tensor, or a tuple or dict of them.
-        steps: Must be None. A converted network runs until its last token has left.
+        batch: For a converted network, the source model's arguments: an array or tensor, or a tuple or
+            dict of them. For any other, a dict that gives inputs an array of `[ticks, batch, neurons]`,
+            a `SpikeList` or `Poisson` rates.
+        steps: The ticks to run. By default, as many as the input arrays have.
         record: The populations whose spikes to put in `Run.spikes`, or True for all that spike.
-        backend: `native` goes stage by stage on compiled kernels, and `reference` tick by tick in
-            NumPy. Their results are identical.
-        threads: By default, one for each CPU. Results do not depend on it.
-        seed: A converted network draws no random numbers, so results do not depend on it.
+            `a.v` puts a variable in `Run.states`, and `aa.w` the weights of a projection that learns.
+        every: Variables are recorded once in this many ticks.
+        resume: An earlier run, its checkpoint, or the file of that, to go on from.
+        backend: `native` runs compiled kernels, and `reference` plain NumPy, with identical results.
+            `brian2` runs the same network on Brian2.
+        threads: At most this many. By default, one for each CPU. Results do not depend on it.
+        seed: By default 0, or that of the run which is resumed.
     """
-    if not isinstance(network, Network):
+    checked, threads = _network(network), thread_count(threads)
+    require_choice("backend", backend, ("native", "reference", "brian2"))
+    if isinstance(checked, Pipeline):
+        for name, value, unset in (("steps", steps, None), ("every", every, 1), ("resume", resume, None)):
+            if value != unset:
+                raise InputError(
+                    f"{name} is {value!r}, but a converted network sets its own ticks. Leave it out."
+                )
+        return _simulate_tokens(checked, batch, record, backend, threads)
+
+    from neuro.engine.ticks import driver, native, reference
+
+    if seed is not None:
+        require_count("seed", seed, least=0)
+    simulation = driver.Simulation(checked, batch, steps, record, every, seed, _checkpoint(resume))
+    if backend == "brian2":
+        from neuro.interop.brian import backend as brian
+
+        brian.require_expressible(checked, resumes=resume is not None)
+        return simulation.run(brian.advance, threads=1, resumable=False)
+    return (
+        simulation.run(native.advance, threads)
+        if backend == "native"
+        else simulation.run(reference.advance, 1)
+    )
+
+
+def _checkpoint(resume: object) -> Checkpoint | None:
+    if isinstance(resume, str | PathLike):
+        return storage.read(Path(resume), Checkpoint)
+    if isinstance(resume, CircuitRun):
+        return resume.checkpoint
+    if not isinstance(resume, Checkpoint | None):
+        raise InputError(f"resume must be a run, its checkpoint or a path, not {resume!r}.")
+    return resume
+
+
+def _simulate_tokens(network: Pipeline, batch: Any, record: Any, backend: str, threads: int) -> PipelineRun:
+    if backend == "brian2":
         raise InputError(
-            f"network must come from neuro.convert or neuro.load, not be a {type(network).__name__}."
+            "Brian2 cannot express a converted transformer: it has no token buffers, no synapses written "
+            "at run time and no reductions within a tick. Use the native back end."
         )
-    if steps is not None:
-        raise InputError(f"steps is {steps!r}, but a converted network sets its own ticks. Leave it out.")
-    require_choice("backend", backend, ("native", "reference"))
-    names, threads, tokens = _recorded(network, record), thread_count(threads), network.unpad(batch)
+    names, tokens = _recorded(network, record), network.unpad(batch)
     if backend == "reference":
         from neuro.engine import reference
 
@@ -95,7 +176,7 @@ def simulate(
     return stages.simulate(network, tokens, names, threads)
 
 
-def _recorded(network: Network, record: Iterable[str] | bool) -> list[str]:
+def _recorded(network: Pipeline, record: Iterable[str] | bool) -> list[str]:
     if not record:
         return []
     spiking = [p.name for p in network.populations if network.spiking(p.name)]
@@ -127,7 +208,7 @@ def estimate(
 
     if not isinstance(run, Run):
         raise InputError(f"run must come from neuro.simulate, not be a {type(run).__name__}.")
-    description = devices.load(device if isinstance(device, str) else _path("device", device))
+    description = devices.load(device if isinstance(device, str) else require_path("device", device))
     if isinstance(description, devices.Gpu):
         batch = 1 if batch is None else batch
         return gpu.estimate(

@@ -1,8 +1,11 @@
 """The errors that a user's input can cause, and the helpers that word them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
+from os import PathLike
+from pathlib import Path
 
 
 class NeuroError(Exception):
@@ -35,9 +38,26 @@ def require_choice(field: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{field}: {value!r} is unknown. {suggestion(value, choices)}")
 
 
-def require_count(field: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{field} must be a whole number of at least 1, not {value!r}.")
+def require_count(field: str, value: object, least: int = 1, most: int | None = None) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most is not None and value > most):  # type: ignore[operator]
+        limits = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{field} must be a whole number {limits}, not {value!r}.")
+
+
+def require_path(field: str, value: object) -> Path:
+    if not isinstance(value, str | PathLike):
+        raise InputError(f"{field} must be a name or a path, not {value!r}.")
+    return Path(value)
+
+
+@contextmanager
+def blame(place: str) -> Iterator[None]:
+    """Put a place in front of any error of ours that the block raises."""
+    try:
+        yield
+    except NeuroError as error:
+        raise type(error)(f"{place}: {error}") from error
 
 
 def first_line(error: BaseException) -> str:

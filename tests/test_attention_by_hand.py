@@ -28,6 +28,7 @@ import zoo
 from neuro.network.codes import STATE, SYNAPSE, PowersOfTwo
 from neuro.network.host import Features, Feed, Signature
 from neuro.network.parts import Dense, Population, Signal, Write, Written
+from neuro.network.pipeline import Pipeline
 from neuro.network.readout import Readout
 from neuro.network.source import Product
 from neuro.network.tracing import Trace
@@ -84,7 +85,7 @@ def population(name, code, function=None, **options):
 @pytest.fixture(scope="module", params=["native", "reference"])
 def run(request):
     weights = {"q": [[1, 0], [0, 1]], "k": [[1, 1], [0, 1]], "v": [[1, 0], [1, 1]]}
-    network = neuro.Network(
+    network = Pipeline(
         populations=(
             population("x", PowersOfTwo(3)),
             population("q", PowersOfTwo(3)),

@@ -65,7 +65,7 @@ def shorten_a_table(metadata, description, tensors):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda metadata, *_: metadata.update({"neuro-sim.format": "2"}), "format 2.*Upgrade"),
+        (lambda metadata, *_: metadata.update({"neuro-sim.format": "99"}), "format 99.*Upgrade"),
         (lambda metadata, *_: metadata.pop("neuro-sim.format"), "tensors but no network"),
         (lambda _, __, tensors: tensors.pop("tensor.0"), "'tensor.0' is missing"),
         (lambda _, description, __: description["populations"].reverse(), "no earlier population"),

@@ -14,7 +14,7 @@ from torch import Tensor
 from neuro.conversion.graph import Graph
 from neuro.errors import NeuroError
 from neuro.network import storage
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 
 MAX_BYTES = 4 * 2**30
 
@@ -54,11 +54,11 @@ def _absorb(digest: "hashlib._Hash", value: object) -> None:
         digest.update(repr(value).encode())
 
 
-def fetch(name: str) -> Network | None:
+def fetch(name: str) -> Pipeline | None:
     """The stored network, or None if it is absent or damaged."""
     path = folder() / f"{name}.safetensors"
     try:
-        network = storage.read(path, Network)
+        network = storage.read(path, Pipeline)
     except (NeuroError, OSError):
         return None
     with suppress(OSError):
@@ -66,7 +66,7 @@ def fetch(name: str) -> Network | None:
     return network
 
 
-def store(name: str, network: Network) -> None:
+def store(name: str, network: Pipeline) -> None:
     """Keep a network, and drop the least recently used past the limit. A cache may fail to write."""
     with suppress(NeuroError, OSError):
         network.save(folder() / f"{name}.safetensors")

@@ -1,4 +1,4 @@
-"""The whole conversion, from a module and its calibration batches to a Network."""
+"""The whole conversion, from a module and its calibration batches to a network."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +18,7 @@ from neuro.conversion.lowering import CODES, Lowering, quantise_weights
 from neuro.conversion.tracer import trace
 from neuro.conversion.verification import verify
 from neuro.errors import InputError, require_choice, require_count
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 from neuro.network.source import Conversion, label_names
 
 # Sites that send once for a sample cost little, so they get a finer step. It is applied after the
@@ -51,7 +51,7 @@ def convert(
     cached: bool = True,
     architecture: str | None = None,
     announce: Callable[[str], None] = lambda _: None,
-) -> Network:
+) -> Pipeline:
     """Convert a model, or fetch the same conversion from the cache.
 
     Args:
@@ -104,7 +104,7 @@ def _capture(
 
 def _calibrated(
     graph: Graph, calls: list[Call], options: Options, announce: Callable[[str], None]
-) -> Network:
+) -> Pipeline:
     announce("calibrating")
     batches = [graph.unpad(call.arguments) for call in calls]
     spreads, expected = calibrate(graph, batches)

@@ -17,8 +17,8 @@ from neuro.network import functions
 from neuro.network.arrays import Array
 from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Code, Graded, PowersOfTwo
 from neuro.network.host import Feed
-from neuro.network.network import Network
 from neuro.network.parts import Dense, Direct, Pooled, Projection, Role, Write, Written
+from neuro.network.pipeline import Pipeline
 from neuro.network.readout import Readout
 from neuro.network.source import Product
 
@@ -83,7 +83,7 @@ class Lowering:
         for node in graph.nodes:
             self._values[node] = self._lower(node)
         output = self._state(graph.output)
-        self.network = Network(
+        self.network = Pipeline(
             populations=tuple(draft.finish() for draft in self._drafts),
             projections=tuple(self._projections),
             signature=graph.signature,

@@ -12,7 +12,7 @@ from neuro.engine import stages
 from neuro.engine.threads import thread_count
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, offsets
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 
 LARGEST_ALPHA = 0.18
 ERROR_BUDGET = 0.055
@@ -43,7 +43,7 @@ def largest_alpha(error_at: Callable[[float], float]) -> float:
     return fine
 
 
-def output_error(network: Network, batches: Sequence[Tokens], expected: Array) -> float:
+def output_error(network: Pipeline, batches: Sequence[Tokens], expected: Array) -> float:
     """The relative RMS error, with each row's mean removed, since softmax ignores it."""
     readout = network.readout
     runs = (stages.simulate(network, tokens, (), thread_count(None)) for tokens in batches)

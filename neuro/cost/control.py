@@ -13,23 +13,23 @@ from neuro.cost.devices import Chip
 from neuro.cost.ledger import Ledger
 from neuro.cost.mapping import Mapping
 from neuro.cost.usage import measure
-from neuro.engine.run import Run
+from neuro.engine.run import PipelineRun
 from neuro.network.codes import Graded
-from neuro.network.network import Network
 from neuro.network.parts import Population, Signal, Synaptic
+from neuro.network.pipeline import Pipeline
 from neuro.network.program import Program, Step
 
 _INT8 = Graded(8)
 
 
-def estimate(run: Run, chip: Chip, threads: int) -> Ledger:
+def estimate(run: PipelineRun, chip: Chip, threads: int) -> Ledger:
     sites = {p.source for p in run.network.projections if isinstance(p, Synaptic)}
     twin = run.network.derived("control", lambda: _without_spikes(run.network, sites))
     levels = run.levels | {site: np.ones_like(run.levels[site]) for site in sites}
     return price(measure(Mapping.of(twin, chip), levels, run.lengths, threads), chip)
 
 
-def _without_spikes(network: Network, sites: set[Signal]) -> Network:
+def _without_spikes(network: Pipeline, sites: set[Signal]) -> Pipeline:
     def in_int8(population: Population) -> Population:
         steps, outputs = list(population.program.steps), list(population.program.outputs)
         codes = list(population.outputs)

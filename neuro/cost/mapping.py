@@ -11,8 +11,8 @@ from neuro.cost.partition import partition, total_cores
 from neuro.cost.tally import reach
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
-from neuro.network.network import Network
 from neuro.network.parts import Dense, Projection, Synaptic, Write
+from neuro.network.pipeline import Pipeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +27,9 @@ class Fan:
 class Mapping:
     """Where a network lies on chips of one shape. Unit costs play no part in it."""
 
-    def __init__(self, network: Network, chip: Chip) -> None:
+    def __init__(self, network: Pipeline, chip: Chip) -> None:
         # The network keeps its mappings, and a reference back would keep its weights past their use.
-        self.network: Network = weakref.proxy(network)
+        self.network: Pipeline = weakref.proxy(network)
         self.mesh = Mesh.of(chip.capacity)
         self.address_bits = chip.capacity.address_bits.value
         self.tilings = partition(network, chip)
@@ -39,7 +39,7 @@ class Mapping:
         self._reaches: dict[Dense, Array] = {}
 
     @classmethod
-    def of(cls, network: Network, chip: Chip) -> "Mapping":
+    def of(cls, network: Pipeline, chip: Chip) -> "Mapping":
         for feature, layer in features_used(network).items():
             if not getattr(chip.supports, feature).value:
                 raise MappingError(
@@ -73,7 +73,7 @@ class Mapping:
         return self._reaches[projection]
 
 
-def features_used(network: Network) -> dict[str, str]:
+def features_used(network: Pipeline) -> dict[str, str]:
     """Each feature that a network needs of a chip, with the first layer that needs it."""
     graded = [p.target for p in network.projections if network.code(p.source).kind == "graded"]
     writes = [p.target for p in network.projections if isinstance(p, Write)]

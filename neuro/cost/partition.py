@@ -9,8 +9,8 @@ import numpy as np
 from neuro.cost.devices import Capacity, Chip
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
-from neuro.network.network import Network
 from neuro.network.parts import Direct, Pooled, Population, Synaptic, Written
+from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 _WORD_BYTES = 4  # of each sum, output and parameter that a neuron keeps
@@ -26,7 +26,7 @@ class Block:
     fan_out: int
 
     @classmethod
-    def of(cls, network: Network, population: Population) -> "Block":
+    def of(cls, network: Pipeline, population: Population) -> "Block":
         synapses = network.synapses(population.name)
         heads = synapses.heads if isinstance(synapses, Written) else 1
         fan_in = network[synapses.source.population].size // heads if synapses else 0
@@ -73,7 +73,7 @@ class Tiling:
         return self.core(heads[..., None] * self.block.fan_out + self.cuts, axons[..., None])
 
 
-def partition(network: Network, chip: Chip) -> dict[str, Tiling]:
+def partition(network: Pipeline, chip: Chip) -> dict[str, Tiling]:
     """The cores of each population, numbered in the order that tokens pass through them.
 
     A layer cut into many slices uses up its source's outgoing axons, which cuts the source finer in
@@ -100,7 +100,7 @@ def total_cores(tilings: dict[str, Tiling]) -> int:
     return sum(tiling.cores for tiling in tilings.values())
 
 
-def _partition(network: Network, chip: Chip, most_inputs: int) -> dict[str, Tiling]:
+def _partition(network: Pipeline, chip: Chip, most_inputs: int) -> dict[str, Tiling]:
     longest = Timetable(network, np.array([network.max_tokens]))
     tilings: dict[str, Tiling] = {}
     for population in reversed(network.populations):  # a core's outgoing axons depend on its targets

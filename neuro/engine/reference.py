@@ -8,16 +8,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from neuro.engine.run import Activity, Counts, Run, Spikes, dense_macs, sample_rows
+from neuro.engine.run import Activity, Counts, PipelineRun, Spikes, dense_macs, sample_rows
 from neuro.network.arrays import Array
 from neuro.network.codes import PowersOfTwo
 from neuro.network.host import Tokens
-from neuro.network.network import Network
 from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write
+from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 
-def simulate(network: Network, tokens: Tokens, record: Collection[str]) -> Run:
+def simulate(network: Pipeline, tokens: Tokens, record: Collection[str]) -> PipelineRun:
     lengths = tokens.lengths
     fed = {feed.target: feed.levels(tokens) for feed in network.feeds}
     samples = [
@@ -41,15 +41,22 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str]) -> Run:
         shape = ticks, len(samples), network[name].size
         spikes[name] = Spikes.of(np.array(events, np.int64).reshape(-1, 4).T, shape)
     output = network.readout.output(levels[network.readout.source], tokens)
-    return Run(
-        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, spikes
+    return PipelineRun(
+        network=network,
+        output=output,
+        activity=Activity.of(layers, len(lengths), int(lengths.sum())),
+        lengths=lengths,
+        levels=levels,
+        spikes=spikes,
     )
 
 
 class _Sample:
     """The state of the whole network while one sample passes through."""
 
-    def __init__(self, network: Network, length: int, fed: dict[str, Array], record: Collection[str]) -> None:
+    def __init__(
+        self, network: Pipeline, length: int, fed: dict[str, Array], record: Collection[str]
+    ) -> None:
         self.network, self.length, self.fed = network, length, fed
         self.timetable = Timetable(network, np.array([length]))
         self.ticks = int(self.timetable.slots[0]) * self.timetable.period

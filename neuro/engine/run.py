@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field
+from math import prod
 
 import numpy as np
 
 from neuro.network.arrays import Array
+from neuro.network.circuit.numbers import require_room
 from neuro.network.host import offsets, positions
-from neuro.network.network import Network
 from neuro.network.parts import Projection, Signal, Synaptic
+from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 
@@ -20,7 +22,7 @@ class Counts:
         dense_macs: The source model's multiply-accumulates, without padding and dead work.
         synops: Spikes times the non-zero weights that each passes through.
         spikes: Spikes sent towards synapses, each once however many it reaches.
-        neuron_updates: Ticks in which a neuron listens or computes.
+        neuron_updates: Ticks in which a neuron listens or computes. A circuit's are those not spent at rest.
         saturations: Values that were held at the limit of their width.
     """
 
@@ -81,29 +83,36 @@ class Spikes:
 
     def dense(self) -> Array:
         """The values as `[ticks, batch, neurons]`."""
-        raster = np.zeros(self.shape, np.int32)
+        dtype = np.dtype(np.float64 if self.values.dtype.kind == "f" else np.int32)
+        require_room(f"An array of {self.shape}", dtype.itemsize * prod(self.shape), "Use ticks and neurons.")
+        raster = np.zeros(self.shape, dtype)
         np.add.at(raster, (self.ticks, self.samples, self.neurons), self.values)
         return raster
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Run:
-    """One batch's answer and activity.
+    """One batch's activity, with the `spikes` of each recorded population."""
+
+    activity: Activity
+    spikes: dict[str, Spikes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PipelineRun(Run):
+    """One batch of tokens.
 
     Attributes:
         output: The model's first output, in its own shape and units.
-        spikes: For each recorded population.
         lengths: The tokens of each sample.
         levels: `[tokens, neurons]` for every signal. Neurons that stand for tokens are laid out
             for the batch's longest sample.
     """
 
-    network: Network
+    network: Pipeline
     output: Array
-    activity: Activity
     lengths: Array
     levels: dict[Signal, Array]
-    spikes: dict[str, Spikes] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<Run of {self.activity.samples} samples, S = {self.activity.s:.2f}>"
@@ -115,14 +124,16 @@ def sample_rows(lengths: Array) -> Iterator[slice]:
         yield slice(start, start + length)
 
 
-def levels_on(network: Network, projection: Projection, levels: dict[Signal, Array], lengths: Array) -> Array:
+def levels_on(
+    network: Pipeline, projection: Projection, levels: dict[Signal, Array], lengths: Array
+) -> Array:
     """The rows of a signal that a projection carries: all of them, or each sample's first."""
     sent = levels[projection.source]
     return sent[offsets(lengths)] if network.narrows(projection) else sent
 
 
 def spikes_on(
-    network: Network,
+    network: Pipeline,
     projection: Synaptic,
     levels: dict[Signal, Array],
     timetable: Timetable,
@@ -146,7 +157,7 @@ def spikes_on(
 
 
 def recorded(
-    network: Network, name: str, levels: dict[Signal, Array], timetable: Timetable, most: int | None = None
+    network: Pipeline, name: str, levels: dict[Signal, Array], timetable: Timetable, most: int | None = None
 ) -> Spikes:
     """The spikes of one population, or of its first `most` neurons."""
     events = np.hstack([spikes_on(network, p, levels, timetable, most) for p in network.spiking(name)])
@@ -154,5 +165,5 @@ def recorded(
     return Spikes.of(events, (ticks, len(timetable.lengths), network[name].size))
 
 
-def dense_macs(network: Network, name: str, lengths: Array) -> int:
+def dense_macs(network: Pipeline, name: str, lengths: Array) -> int:
     return sum(int(product.macs(lengths).sum()) for product in network.products if product.layer == name)

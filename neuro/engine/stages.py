@@ -12,7 +12,7 @@ from neuro.engine.compiler import run_program
 from neuro.engine.run import (
     Activity,
     Counts,
-    Run,
+    PipelineRun,
     dense_macs,
     levels_on,
     recorded,
@@ -22,14 +22,14 @@ from neuro.engine.synapses import TILE_TOKENS, Panels, spikes_per_neuron
 from neuro.engine.threads import parallel_map
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, offsets
-from neuro.network.network import Network
 from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Synaptic, Write, Written
+from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 _BLOCK_TOKENS = 96  # a block's sums are still in cache when its program reads them
 
 
-def simulate(network: Network, tokens: Tokens, record: Collection[str], threads: int) -> Run:
+def simulate(network: Pipeline, tokens: Tokens, record: Collection[str], threads: int) -> PipelineRun:
     lengths = tokens.lengths
     timetable = Timetable(network, lengths)
     levels: dict[Signal, Array] = {}
@@ -49,12 +49,17 @@ def simulate(network: Network, tokens: Tokens, record: Collection[str], threads:
             )
     spikes = {name: recorded(network, name, levels, timetable) for name in record}
     output = network.readout.output(levels[network.readout.source], tokens)
-    return Run(
-        network, output, Activity.of(layers, len(lengths), int(lengths.sum())), lengths, levels, spikes
+    return PipelineRun(
+        network=network,
+        output=output,
+        activity=Activity.of(layers, len(lengths), int(lengths.sum())),
+        lengths=lengths,
+        levels=levels,
+        spikes=spikes,
     )
 
 
-def _spikes_from(network: Network, name: str, levels: dict[Signal, Array], lengths: Array) -> int:
+def _spikes_from(network: Pipeline, name: str, levels: dict[Signal, Array], lengths: Array) -> int:
     return sum(
         int(spikes_per_neuron(levels_on(network, p, levels, lengths), network.code(p.source)).sum())
         for p in network.spiking(name)
@@ -65,7 +70,7 @@ class _Stage:
     """One population's work on a batch. Its blocks touch separate rows, so they can run side by side."""
 
     def __init__(
-        self, network: Network, population: Population, tokens: Tokens, levels: dict[Signal, Array]
+        self, network: Pipeline, population: Population, tokens: Tokens, levels: dict[Signal, Array]
     ) -> None:
         self.network, self.population, self.levels, self.lengths = network, population, levels, tokens.lengths
         self.row_lengths = np.repeat(self.lengths, population.tokens(self.lengths))

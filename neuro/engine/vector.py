@@ -16,12 +16,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a function, keep the result on disk, and let threads run it side by side."""
     try:
-        return cast(F, numba.njit(function, nogil=True, cache=True))
+        return cast(F, numba.njit(function, nogil=True, cache=True, **options))
     except RuntimeError:  # no folder can be written to
-        return cast(F, numba.njit(function, nogil=True))
+        return cast(F, numba.njit(function, nogil=True, **options))
 
 
 def instruction(define: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,7 +17,7 @@ from neuro.experiment.schema import Experiment, Model, ModelDescription, Task
 from neuro.files import bundled
 from neuro.files.document import Document, Key
 from neuro.network.arrays import Array
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 from neuro.network.source import label_names
 
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle")
@@ -33,7 +33,7 @@ class Source:
     """
 
     module: Any = None
-    network: Network | None = None
+    network: Pipeline | None = None
     task: Task | None = None
     labels: tuple[str, ...] = ()
     max_tokens: int | None = None

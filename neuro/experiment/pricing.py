@@ -12,7 +12,7 @@ from neuro.engine.run import Run
 from neuro.errors import InputError
 from neuro.experiment.schema import Experiment
 from neuro.network.arrays import Array
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 from neuro.report.verdict import best_batch
 
 OUR_CHIP = "transformorphic"
@@ -35,7 +35,7 @@ class Pricing:
         self._controls: dict[Chip, Ledger] = {}
         self._on_gpus: dict[tuple[Gpu, int, str], Ledger] = {}
 
-    def mappings(self, network: Network) -> dict[str, Mapping]:
+    def mappings(self, network: Pipeline) -> dict[str, Mapping]:
         """The network on each chip. This is where a chip refuses it."""
         found = {}
         for index, (name, description) in enumerate(self.chips.items()):
@@ -53,7 +53,7 @@ class Pricing:
                 ledger = gpu.estimate(run.network.products, run.lengths, baseline, batch, "fused", precision)
                 _accumulate(self._on_gpus, (baseline, batch, precision), ledger)
 
-    def summary(self, network: Network) -> dict[str, Any]:
+    def summary(self, network: Pipeline) -> dict[str, Any]:
         """The `hardware`, `baselines` and `control` sections of a result."""
         return {
             "hardware": {name: self._chip(description, network) for name, description in self.chips.items()},
@@ -66,7 +66,7 @@ class Pricing:
             },
         }
 
-    def _chip(self, description: Chip, network: Network) -> dict[str, Any]:
+    def _chip(self, description: Chip, network: Pipeline) -> dict[str, Any]:
         ledger = self._on_chips[description]
         features = {name: getattr(description.supports, name) for name in features_used(network)}
         covered = {

@@ -22,7 +22,7 @@ from neuro.experiment.quality import Quality
 from neuro.experiment.schema import Experiment
 from neuro.experiment.study import Study
 from neuro.files.atomic import require_writable
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 from neuro.network.readout import as_rows
 from neuro.report.progress import Progress
 from neuro.report.verdict import Result, judge
@@ -87,7 +87,7 @@ def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
 
 
 def _run_batch(
-    study: Study, network: Network, inputs: Any, labels: Any, quality: Quality, clock: "_Clock"
+    study: Study, network: Pipeline, inputs: Any, labels: Any, quality: Quality, clock: "_Clock"
 ) -> Activity:
     """One batch, in a function of its own so that its levels are freed before the next."""
     with clock.timing("simulate"):
@@ -121,7 +121,7 @@ class _Clock:
         self.seconds[name] += time.perf_counter() - start
 
 
-def _activity(activity: Activity, network: Network) -> dict[str, Any]:
+def _activity(activity: Activity, network: Pipeline) -> dict[str, Any]:
     errors = network.conversion.layer_errors if network.conversion else {}
     layers = [
         {
@@ -136,7 +136,7 @@ def _activity(activity: Activity, network: Network) -> dict[str, Any]:
     return asdict(activity) | {"s": activity.s, "layers": layers}
 
 
-def _conversion(network: Network) -> dict[str, Any]:
+def _conversion(network: Pipeline) -> dict[str, Any]:
     measured = asdict(network.conversion) if network.conversion else {}
     return {key: value for key, value in measured.items() if key != "layer_errors"} | {
         "max_tokens": network.max_tokens

@@ -8,7 +8,7 @@ from neuro.experiment import data
 from neuro.experiment.models import ModelSpec, Source
 from neuro.experiment.pricing import Pricing
 from neuro.experiment.schema import Experiment, Task
-from neuro.network.network import Network
+from neuro.network.pipeline import Pipeline
 from neuro.network.source import USUAL_MAX_TOKENS
 
 
@@ -35,7 +35,7 @@ class Study:
                 )
             return data.read(document.path_at((section, "path"), spec.path), spec)
 
-    def network(self, announce: Callable[[str], None]) -> Network:
+    def network(self, announce: Callable[[str], None]) -> Pipeline:
         """Load the model, check the data against it, and convert it."""
         announce("loading the model")
         self.source = source = self.model.load(self.settings.seed)
@@ -63,7 +63,7 @@ class Study:
             self.data.match_labels(network.labels if named else [str(index) for index in range(classes)])
         return network
 
-    def task(self, network: Network) -> Task:
+    def task(self, network: Pipeline) -> Task:
         by_token = "token" in network.readout.axes
         if self.source.task == "classification" and by_token:
             with self.experiment.document.blame("model", "task"):
@@ -71,7 +71,7 @@ class Study:
         scalar = network[network.readout.source.population].size == 1
         return self.source.task or ("regression" if scalar else "embedding" if by_token else "classification")
 
-    def _convert(self, announce: Callable[[str], None]) -> Network:
+    def _convert(self, announce: Callable[[str], None]) -> Pipeline:
         from neuro.conversion import converter
 
         assert self._calibration is not None

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from neuro.errors import InputError, NeuroError, first_line, suggestion
+from neuro.errors import InputError, blame, first_line, suggestion
 from neuro.files.text import open_text
 
 MAX_BYTES = 256 * 1024
@@ -98,13 +98,9 @@ class Document:
             key = key[:-1]
         return f"{self.path}, line {self.lines.get(key, 1)}"
 
-    @contextmanager
-    def blame(self, *key: str | int) -> Iterator[None]:
+    def blame(self, *key: str | int) -> AbstractContextManager[None]:
         """Put the place of a key in front of any error raised in the block."""
-        try:
-            yield
-        except NeuroError as error:
-            raise type(error)(f"{self.where(key)}: {error}") from error
+        return blame(self.where(key))
 
     def validate(self, schema: type[SchemaT]) -> SchemaT:
         try:

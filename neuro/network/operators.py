@@ -1,7 +1,8 @@
 """The operators of neuron programs: what each computes, how large its result can be, what it costs.
 
-Every value is a signed 64-bit integer. `Program.bounds` proves that no result leaves that width, so
-the only overflow is the one that `saturate` counts.
+In a pipeline every value is a signed 64-bit integer. `Program.bounds` proves that no result leaves
+that width, so the only overflow is the one that `saturate` counts. In a circuit every value is a
+float64, which also holds a chip's fixed-point numbers exactly.
 """
 
 from collections.abc import Callable
@@ -70,6 +71,26 @@ ELEMENTWISE: dict[str, Operator] = {
 
 # Each takes one value from every neuron of a group, and gives the result back to all of them.
 REDUCTIONS: dict[str, np.ufunc] = {"sum": np.add, "peak": np.maximum}
+
+
+class RealOperator(NamedTuple):
+    arity: int
+    compute: Callable[..., Any]
+    unit: Unit = "add"
+
+
+REAL: dict[str, RealOperator] = {
+    "add": RealOperator(2, np.add),
+    "subtract": RealOperator(2, np.subtract),
+    "multiply": RealOperator(2, np.multiply, "multiply"),
+    "divide": RealOperator(2, np.divide, "multiply"),
+    "minimum": RealOperator(2, lambda a, b: np.where(b < a, b, a)),
+    "maximum": RealOperator(2, lambda a, b: np.where(a < b, b, a)),
+    "if_less": RealOperator(4, ELEMENTWISE["if_less"].compute),
+    "absolute": RealOperator(1, np.abs),
+    **{name: RealOperator(1, getattr(np, name)) for name in ("floor", "rint", "trunc")},
+    **{name: RealOperator(1, getattr(np, name), "lookup") for name in ("exp", "log", "sqrt", "tanh")},
+}
 
 SHIFTS = ("shift_left", "shift_right", "shift_round")
 MAX_SHIFT = 62

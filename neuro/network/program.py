@@ -1,10 +1,10 @@
-"""A neuron program: an expression graph over integers, stored as data.
+"""A neuron program: an expression graph, stored as data.
 
 The NumPy reference, the compiled loops and the count of operations all derive from it.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,18 +13,27 @@ import numpy as np
 
 from neuro.errors import InputError
 from neuro.network.arrays import Array
-from neuro.network.operators import ELEMENTWISE, MAX_SHIFT, REDUCTIONS, SHIFTS, Bounds, Unit
+from neuro.network.operators import ELEMENTWISE, MAX_SHIFT, REAL, REDUCTIONS, SHIFTS, Bounds, Unit
 
 _PER_NEURON_LEAVES = ("input", "parameter")
 _LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length")
 _INT64_MAX = 2**63 - 1
+_ARITIES = (
+    dict.fromkeys(_LEAVES, 0)
+    | dict.fromkeys((*REDUCTIONS, "lookup", "random"), 1)
+    | {name: operator.arity for table in (ELEMENTWISE, REAL) for name, operator in table.items()}
+)
+_UNITS: dict[str, Unit] = {"lookup": "lookup", "random": "multiply"} | {
+    name: operator.unit for table in (ELEMENTWISE, REAL) for name, operator in table.items()
+}
 
 
 class Step(NamedTuple):
     """One node of the graph. Its operands are the positions of earlier steps.
 
     `value` is the position of an `input`, `parameter` or `constant`, or a `literal` itself.
-    `length` is the number of tokens in the sample, and `lookup` reads `table`.
+    `length` is the number of tokens in the sample, and `lookup` reads `table`. `random` is the
+    draw numbered `value` for the element that its operand names, uniform in [0, 1).
     """
 
     operator: str
@@ -43,7 +52,7 @@ class Work(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    """What every neuron of a population computes for one token.
+    """What every neuron of a population computes for one token, or in one tick.
 
     The numbers that differ between layers are parameters and constants of the population, so that
     layers of the same form share one program, and one compilation.
@@ -54,9 +63,7 @@ class Program:
 
     def __post_init__(self) -> None:
         for position, step in enumerate(self.steps):
-            arity = 1 if step.operator in (*REDUCTIONS, "lookup") else 0 if step.operator in _LEAVES else None
-            if step.operator in ELEMENTWISE:
-                arity = ELEMENTWISE[step.operator].arity
+            arity = _ARITIES.get(step.operator)
             if len(step.operands) != arity or not all(0 <= operand < position for operand in step.operands):
                 raise InputError(f"step {position} ({step.operator}) of a neuron program is malformed")
         if not self.outputs or not all(0 <= output < len(self.steps) for output in self.outputs):
@@ -95,8 +102,7 @@ class Program:
         ]
         for step, phase, per_neuron in zip(self.steps, self.phase, self.per_neuron, strict=True):
             if step.operator not in _LEAVES and step.operator not in REDUCTIONS:
-                unit: Unit = "lookup" if step.operator == "lookup" else ELEMENTWISE[step.operator].unit
-                (work[phase].per_neuron if per_neuron else work[phase].per_group)[unit] += 1
+                (work[phase].per_neuron if per_neuron else work[phase].per_group)[_UNITS[step.operator]] += 1
         return tuple(work)
 
     def needed_for(self, results: Iterable[int]) -> list[int]:
@@ -130,6 +136,37 @@ class Program:
                 saturations += int(np.count_nonzero(value != operands[0]))
             values.append(value.astype(np.int64))
         return [np.broadcast_to(values[output], shape) for output in self.outputs], saturations
+
+    def evaluate_real(
+        self, inputs: Array, parameters: Array, constants: Array, draw: Callable[[Array, int], Array]
+    ) -> list[Array]:
+        """The definition of a circuit's program. Inputs and parameters are `[rows, elements]`."""
+        leaves = {"input": inputs, "parameter": parameters, "constant": constants}
+        values: list[Array] = []
+        for step in self.steps:
+            operands = [values[i] for i in step.operands]
+            if step.operator in leaves:
+                values.append(leaves[step.operator][step.value])
+            elif step.operator == "literal":
+                values.append(np.array(float(step.value)))
+            elif step.operator == "random":
+                values.append(draw(operands[0], step.value))
+            else:
+                values.append(REAL[step.operator].compute(*operands))
+        return [np.broadcast_to(values[output], inputs.shape[1]).copy() for output in self.outputs]
+
+    def require_real(self, inputs: int, parameters: int, constants: int) -> None:
+        """Refuse a step that a circuit cannot run, or that reads a number which is not there."""
+        counts = {
+            "input": inputs,
+            "parameter": parameters,
+            "constant": constants,
+            "literal": 2,
+            "random": 2**16,
+        }
+        for position, step in enumerate(self.steps):
+            if step.operator not in REAL and not 0 <= step.value < counts.get(step.operator, 0):
+                raise InputError(f"step {position} ({step.operator}) of a neuron program is malformed")
 
     def bounds(self, leaves: Mapping[str, Sequence[Bounds]], group_size: int) -> list[Bounds]:
         """The range of each output, given those of the inputs, parameters, constants and length.
@@ -181,6 +218,8 @@ def _step_bounds(
         if low < 0 or high >= len(step.table):
             raise OverflowError(f"could read outside its table of {len(step.table)} entries")
         return min(step.table), max(step.table)
+    if step.operator not in ELEMENTWISE:
+        raise OverflowError("does not work on integers")
     if step.operator in (*SHIFTS, "mask", "saturate") and low < 0:
         raise OverflowError("could be given a negative shift, mask or limit")
     if step.operator in SHIFTS and high > MAX_SHIFT:

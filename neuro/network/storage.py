@@ -1,8 +1,8 @@
-"""A network's file: safetensors, with everything but the arrays as JSON in its metadata."""
+"""The files of networks and checkpoints: safetensors, with all but the arrays as JSON in the metadata."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, NamedTuple, Protocol, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -12,60 +12,88 @@ from neuro.errors import InputError, first_line
 from neuro.files.atomic import staged
 from neuro.network.arrays import Array
 
-FORMAT = 1
 _FORMAT_KEY = "neuro-sim.format"
-_NETWORK_KEY = "neuro-sim.network"
-
-T = TypeVar("T")
+_HOLDINGS = ("network", "checkpoint")
 
 
-def write(path: Path, network: object) -> None:
+class Format(NamedTuple):
+    holds: str
+    version: int
+
+
+class Saved(Protocol):
+    FORMAT: ClassVar[Format]
+
+
+T = TypeVar("T", bound=Saved)
+
+
+def write(path: Path, content: Saved) -> None:
     tensors: dict[str, Array] = {}
-    description = TypeAdapter(type(network)).dump_json(network, context=tensors).decode()
+    description = TypeAdapter(type(content)).dump_json(content, context=tensors).decode()
+    metadata = {_FORMAT_KEY: str(content.FORMAT.version), f"neuro-sim.{content.FORMAT.holds}": description}
     with staged(path.parent) as scratch:
         file = scratch / path.name
         try:
             file.touch()
             usual_mode = file.stat().st_mode  # safetensors would leave the file private
-            save_file(tensors, file, {_FORMAT_KEY: str(FORMAT), _NETWORK_KEY: description})
+            save_file(tensors, file, metadata)
         except SafetensorError as error:
             raise InputError(f"Cannot write {path} ({first_line(error)}). Choose another place.") from error
         file.chmod(usual_mode)
 
 
-def read(path: Path, kind: type[T]) -> T:
+def read(path: Path, *kinds: type[T]) -> T:
+    """Read whichever of `kinds` has the file's format. They all hold the same thing."""
+    holds = kinds[0].FORMAT.holds
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
-            _check_format(path, metadata)
+            kind = _kind(path, metadata, kinds)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, OSError, TypeError) as error:
         raise InputError(
-            f"{path} is not a saved network, or is damaged ({first_line(error)}). Save it again."
+            f"{path} is not a saved {holds}, or is damaged ({first_line(error)}). Save it again."
         ) from error
     try:
-        return TypeAdapter(kind).validate_json(metadata[_NETWORK_KEY], context=tensors)
+        return TypeAdapter(kind).validate_json(metadata[f"neuro-sim.{holds}"], context=tensors)
     except ValidationError as error:
         problem = error.errors()[0]
         detail = " ".join([".".join(map(str, problem["loc"])), problem["msg"]]).strip()
         raise InputError(f"{path} is damaged ({detail}). Save it again.") from None
 
 
+def format_of(path: Path) -> Format | None:
+    """None for anything but a file of ours."""
+    with suppress(SafetensorError, OSError, KeyError, ValueError), safe_open(path, framework="numpy") as file:
+        metadata = file.metadata() or {}
+        for holds in _HOLDINGS:
+            if f"neuro-sim.{holds}" in metadata:
+                return Format(holds, int(metadata[_FORMAT_KEY]))
+    return None
+
+
 def require_replaceable(path: Path) -> None:
     """Refuse to save over a file that is not itself a saved network."""
-    with suppress(SafetensorError, OSError), safe_open(path, framework="numpy") as file:
-        if _FORMAT_KEY in (file.metadata() or {}):
-            return
-    if path.exists():
+    found = format_of(path)
+    if path.exists() and not (found and found.holds == "network"):
         raise InputError(f"{path} exists and is not a saved network. Give another name, or delete it first.")
 
 
-def _check_format(path: Path, metadata: dict[str, str]) -> None:
-    if _FORMAT_KEY not in metadata or _NETWORK_KEY not in metadata:
-        raise InputError(f"{path} holds tensors but no network. Convert the model, then save the result.")
-    if metadata[_FORMAT_KEY] != str(FORMAT):
-        raise InputError(
-            f"{path} has format {metadata[_FORMAT_KEY]}; this release reads {FORMAT}. Upgrade neuro-sim."
+def _kind(path: Path, metadata: dict[str, str], kinds: tuple[type[T], ...]) -> type[T]:
+    holds = kinds[0].FORMAT.holds
+    if _FORMAT_KEY not in metadata or f"neuro-sim.{holds}" not in metadata:
+        found = next(
+            (f"a {other}" for other in _HOLDINGS if other != holds and f"neuro-sim.{other}" in metadata),
+            "tensors",
         )
+        raise InputError(f"{path} holds {found} but no {holds}. Give a file that a {holds}'s `save` wrote.")
+    by_version = {str(kind.FORMAT.version): kind for kind in kinds}
+    if metadata[_FORMAT_KEY] not in by_version:
+        raise InputError(
+            f"{path} has format {metadata[_FORMAT_KEY]}; this release reads {' and '.join(by_version)}. "
+            "Upgrade neuro-sim."
+        )
+    return by_version[metadata[_FORMAT_KEY]]

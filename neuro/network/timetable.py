@@ -13,8 +13,8 @@ in the next slot or waits in a token buffer. The ticks of a slot are:
 import numpy as np
 
 from neuro.network.arrays import Array
-from neuro.network.network import Network
 from neuro.network.parts import Pooled, Population, Projection, Write
+from neuro.network.pipeline import Pipeline
 
 
 class Timetable:
@@ -26,7 +26,7 @@ class Timetable:
         slots: The slots until the last population has finished.
     """
 
-    def __init__(self, network: Network, lengths: Array) -> None:
+    def __init__(self, network: Pipeline, lengths: Array) -> None:
         self._network = network
         self.lengths = lengths
         self.window = max(code.ticks for population in network.populations for code in population.outputs)

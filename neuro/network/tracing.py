@@ -12,18 +12,41 @@ from neuro.network.arrays import Array
 from neuro.network.program import Program, Step, needed_for
 
 
-class Trace:
-    """Collects the steps of one population's program, and the numbers that go with them."""
+class Graph:
+    """The steps recorded so far."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._positions: dict[Step, int] = {}
+
+    def position(self, step: Step) -> int:
+        """Add a step, unless the same one is already there."""
+        if step not in self._positions:
+            self._positions[step] = len(self.steps)
+            self.steps.append(step)
+        return self._positions[step]
+
+    def pruned(self, outputs: Sequence[int]) -> Program:
+        """The program of these outputs, without the steps that none of them needs."""
+        moved = {old: new for new, old in enumerate(needed_for(self.steps, outputs))}
+        kept = (self.steps[old] for old in moved)
+        return Program(
+            tuple(step._replace(operands=tuple(moved[i] for i in step.operands)) for step in kept),
+            tuple(moved[output] for output in outputs),
+        )
+
+
+class Trace(Graph):
+    """Collects the steps of one population's integer program, and the numbers that go with them."""
 
     def __init__(self, size: int) -> None:
+        super().__init__()
         self.size = size
         self.constants: list[int] = []
         self._parameters: list[Array] = []
-        self._steps: dict[Step, int] = {}
 
     def record(self, step: Step) -> Value:
-        """Add a step, unless the same one is already there."""
-        return Value(self, self._steps.setdefault(step, len(self._steps)))
+        return Value(self, self.position(step))
 
     def input(self, position: int) -> Value:
         return self.record(Step("input", value=position))
@@ -48,13 +71,7 @@ class Trace:
         return np.array(self._parameters, dtype=np.int32).reshape(-1, self.size)
 
     def program(self, outputs: Sequence[Value]) -> Program:
-        steps = list(self._steps)
-        kept = needed_for(steps, (output.position for output in outputs))
-        moved = {old: new for new, old in enumerate(kept)}
-        return Program(
-            tuple(steps[old]._replace(operands=tuple(moved[i] for i in steps[old].operands)) for old in kept),
-            tuple(moved[output.position] for output in outputs),
-        )
+        return self.pruned([output.position for output in outputs])
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from neuro.cost.mapping import Mapping
-from neuro.engine.run import Run
+from neuro.engine.run import PipelineRun
 from neuro.files.atomic import staged
 from neuro.report import cost_figures, network_figures, style, tables, wording
 from neuro.report.verdict import Result
 
 
-def write(folder: Path, result: Result, sample: Run, mappings: dict[str, Mapping]) -> None:
+def write(folder: Path, result: Result, sample: PipelineRun, mappings: dict[str, Mapping]) -> None:
     """`sample` is the run of one sample, for the raster."""
     drawings: dict[str, Callable[[], Figure]] = {
         "comparison": partial(cost_figures.comparison, result),

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from neuro.cost.mapping import Mapping
-from neuro.engine.run import Run, recorded
+from neuro.engine.run import PipelineRun, recorded
 from neuro.network.arrays import Array
 from neuro.network.timetable import Timetable
 from neuro.report import style
@@ -103,7 +103,7 @@ def error_by_layer(result: Result) -> Figure:
     return figure
 
 
-def raster(run: Run) -> Figure:
+def raster(run: PipelineRun) -> Figure:
     """One sample: a few neurons of every spiking population, and a close look at the first."""
     figure = style.figure(style.PAGE, 3.4)
     overview, zoom = figure.subplots(1, 2, width_ratios=(3, 2))

@@ -1,0 +1,1 @@
+"""The tick-by-tick schedule, which serves state, recurrence, delays and learning."""

@@ -1,0 +1,111 @@
+"""What the tick loop needs beyond plain Numba: arrays and functions by their address, and a barrier.
+
+A network has any number of arrays of many sizes. Kernels reach them through tables of addresses,
+which costs no reference counts and lets one compiled loop serve every network.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from neuro.engine import vector
+from neuro.engine.vector import I8, I32, I64, instruction, trailing_zeros
+
+_SPINS_BEFORE_YIELDING = 2000
+
+# These kernels make no arrays, so they can do without Numba's reference counting.
+kernel: Callable[[vector.F], vector.F] = partial(vector.kernel, _nrt=False)
+
+
+def _pointer_to(element: Any) -> Callable[[Any], Any]:
+    @instruction
+    def pointer(_typing: Any, address: Any) -> Any:
+        def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(element)(types.int64), write
+
+    return pointer
+
+
+reals, singles, longs, indices, shorts, flags = map(
+    _pointer_to, (types.float64, types.float32, types.int64, types.int32, types.uint16, types.uint8)
+)
+
+
+@instruction
+def call(_typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the function at an address, with a tuple of int64."""
+
+    def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(I64, [I64] * len(arguments))
+        return builder.call(
+            builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1])
+        )
+
+    return types.int64(types.int64, arguments), write
+
+
+@instruction
+def prefetch(_typing: Any, address: Any) -> Any:
+    def write(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(values[0], I8.as_pointer()), I32(0), I32(3), I32(1)])
+
+    return types.void(types.int64), write
+
+
+@instruction
+def _count_up(_typing: Any, address: Any) -> Any:
+    def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(values[0], I64.as_pointer()), I64(1), "acq_rel")
+
+    return types.int64(types.int64), write
+
+
+@instruction
+def _count_now(_typing: Any, address: Any) -> Any:
+    def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.load_atomic(builder.inttoptr(values[0], I64.as_pointer()), "acquire", 8)
+
+    return types.int64(types.int64), write
+
+
+@cache
+def yielding() -> int:
+    """The address of the system's call that lets another thread run."""
+    function = (
+        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    )  # type: ignore[attr-defined,unused-ignore]
+    return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
+
+
+@kernel
+def meet(counter: int, threads: int, let_others_run: int) -> None:
+    """Wait until all threads are here. A tick is too short to sleep in, so they spin."""
+    if threads > 1:
+        everyone, spins = (_count_up(counter) // threads + 1) * threads, 0
+        while _count_now(counter) < everyone:
+            spins += 1
+            if spins > _SPINS_BEFORE_YIELDING:
+                call(let_others_run, (0,))
+
+
+@kernel
+def list_flagged(address: int, first: int, end: int, out: int) -> int:
+    """List the flags that are set, reading eight at a time. `first` is a multiple of eight."""
+    words, listed, count = longs(address), indices(out), 0
+    for word in range(first >> 3, (end + 7) >> 3 if first < end else 0):
+        bits = words[word]
+        while bits:
+            listed[count] = 8 * word + (trailing_zeros(bits) >> 3)
+            count += 1
+            bits &= bits - 1
+    return count

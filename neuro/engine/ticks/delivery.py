@@ -1,0 +1,88 @@
+"""Carries one tick's spikes through a projection.
+
+Why it is fast: only the axons of spikes are read, and weights add straight to the target's variable.
+The rows of later spikes are fetched while earlier ones are added, and a row without gaps adds as vectors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from neuro.engine.ticks import queue
+from neuro.engine.ticks.addresses import flags, indices, kernel, longs, prefetch, reals, shorts, singles
+from neuro.engine.ticks.state import BLOCK
+from neuro.engine.ticks.tables import Machine
+
+_ROWS_AHEAD = 4
+_SYNAPSES_AHEAD = 128
+
+
+@kernel
+def deliver(machine: Machine, wire: Any, step: int, tick: int) -> None:
+    _gather_arrivals(machine, wire, step, tick)
+    bank = machine.banks[machine.thread, wire.target]
+    axons, lows, highs = indices(wire.arrived), longs(wire.lows), longs(wire.highs)
+    for spike in range(-_ROWS_AHEAD, wire.arrivals):
+        if spike + _ROWS_AHEAD < wire.arrivals:
+            _fetch(wire, lows[axons[spike + _ROWS_AHEAD]], highs[axons[spike + _ROWS_AHEAD]])
+        if spike < 0 or lows[axons[spike]] == highs[axons[spike]]:
+            continue
+        low, high, payload = lows[axons[spike]], highs[axons[spike]], reals(wire.arrived_payloads)[spike]
+        if wire.wide:
+            _add(reals(wire.port), indices(wire.targets), reals(wire.weights), low, high, payload)
+        else:
+            _add(reals(wire.port), indices(wire.targets), singles(wire.weights), low, high, payload)
+        if bank.some_asleep:
+            _wake(bank, indices(wire.targets), low, high)
+
+
+@kernel
+def _gather_arrivals(machine: Machine, wire: Any, step: int, tick: int) -> None:
+    first_axons, count = longs(wire.first_axons), 0
+    for thread in range(machine.banks.shape[0]):
+        source = machine.banks[thread, wire.source]
+        for spike in range(longs(source.starts)[step], longs(source.starts)[step + 1]):
+            neuron = indices(source.fired)[spike]
+            payload = reals(source.payloads)[spike] if source.payloads else 1.0
+            for axon in range(first_axons[neuron], first_axons[neuron + 1]):
+                if wire.slots:
+                    queue.push(wire, tick + _delay(wire, axon), axon, payload)
+                else:
+                    indices(wire.arrived)[count], reals(wire.arrived_payloads)[count] = axon, payload
+                    count += 1
+    wire.arrivals = queue.pop(wire, tick, 0) if wire.slots else count
+
+
+@kernel
+def _delay(wire: Any, axon: int) -> Any:
+    if wire.learned_delays:
+        return np.int64(np.rint(reals(wire.learned_delays)[axon]))
+    return np.int64(shorts(wire.delays)[axon])
+
+
+@kernel
+def _fetch(wire: Any, low: int, high: int) -> None:
+    for synapse in range(low, min(high, low + _SYNAPSES_AHEAD), 8):
+        prefetch(wire.targets + 4 * synapse)
+        prefetch(wire.weights + (8 if wire.wide else 4) * synapse)
+
+
+@kernel
+def _add(port: Any, targets: Any, weights: Any, low: int, high: int, payload: float) -> None:
+    shift = targets[low] - low
+    if targets[high - 1] - (high - 1) == shift:
+        for synapse in range(low, high):
+            port[synapse + shift] += payload * weights[synapse]
+    else:
+        for synapse in range(low, high):
+            port[targets[synapse]] += payload * weights[synapse]
+
+
+@kernel
+def _wake(bank: Any, targets: Any, low: int, high: int) -> None:
+    awake, all_were_awake = flags(bank.awake), 1
+    for synapse in range(low, high):
+        block = np.uint32(targets[synapse]) // np.uint32(BLOCK)
+        all_were_awake &= awake[block]
+        awake[block] = 1
+    bank.woken |= 1 - all_were_awake

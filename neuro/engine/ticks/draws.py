@@ -1,0 +1,43 @@
+"""Random numbers that depend only on the seed, the sample, who draws, the tick and the element.
+
+No generator has a state, so threads and interruptions change nothing. The mixer is SplitMix64's.
+"""
+
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+
+SPREAD = np.uint64(0x9E3779B97F4A7C15)
+ROUNDS = ((np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB)))
+SLOT_BITS = np.uint64(16)
+KEPT_BITS = np.uint64(32)
+
+
+class Streams(NamedTuple):
+    seed: int
+    sample: int
+
+    def key(self, *who: str | int) -> int:
+        digest = blake2b(repr((self.seed, self.sample, *who)).encode(), digest_size=8).digest()
+        return int.from_bytes(digest, "little") >> 1
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _mix(x: Any) -> Any:
+    for shift, factor in ROUNDS:
+        x = (x ^ (x >> shift)) * factor
+    return x
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def at_tick(key: Any, tick: Any) -> Any:
+    return _mix(np.uint64(key) + np.uint64(tick) * SPREAD)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def uniform(tick_key: Any, element: Any, slot: Any) -> Any:
+    """In [0, 1). Outside a kernel, `element` may be an array, and overflow warnings must be off."""
+    number = (np.uint64(element) << SLOT_BITS) + np.uint64(slot)
+    return (_mix(tick_key + number * SPREAD) >> KEPT_BITS) * 2.0**-32

@@ -1,0 +1,190 @@
+"""Takes a batch through a circuit, sample by sample and stretch by stretch, on any back end."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from neuro.engine.run import Activity, Counts
+from neuro.engine.threads import parallel_map
+from neuro.engine.ticks.checkpoint import Checkpoint, outline
+from neuro.engine.ticks.draws import Streams
+from neuro.engine.ticks.feeds import Feeds
+from neuro.engine.ticks.recording import Recording
+from neuro.engine.ticks.result import CircuitRun, as_spikes
+from neuro.engine.ticks.state import State
+from neuro.engine.ticks.stretch import Advance, Stretch
+from neuro.engine.ticks.trains import Train
+from neuro.errors import InputError, blame
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.numbers import require_room
+
+MOST_KEPT_BYTES = 2**29  # of spikes that nobody asked for, which are kept so that the run can be priced
+_RECORDED_SPIKE_BYTES = 48  # in a train and in `Spikes`, and while one becomes the other
+
+# Results do not depend on where stretches end. They are kept short, for Ctrl-C and for memory.
+_FIRST_STRETCH_WORK, _LONGEST_STRETCH, _STRETCH_SECONDS = 2**25, 2**16, 0.2
+
+
+@dataclass
+class _Sample:
+    state: State
+    trains: dict[str, list[Train]]
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class Simulation:
+    """Making one checks every argument, so that nothing is refused after work was spent."""
+
+    def __init__(
+        self,
+        circuit: Circuit,
+        batch: Any,
+        steps: int | None,
+        record: Any,
+        every: int,
+        seed: int | None,
+        resume: Checkpoint | None,
+    ) -> None:
+        if not circuit.populations:
+            raise InputError("The network has no population. Add one with `population`.")
+        self.circuit, self.first_tick = circuit.snapshot(), resume.tick if resume else 0
+        self.seed = int(seed if seed is not None else resume.seed if resume else 0)
+        self.feeds = Feeds(self.circuit, batch, steps, len(resume.samples) if resume else None)
+        self.recording = Recording(
+            self.circuit, record, every, self.first_tick, self.feeds.steps, self.feeds.samples
+        )
+        state_bytes = 8 * sum(population.size * len(population.initial) for population in circuit.populations)
+        require_room(
+            f"The state of {self.feeds.samples:,} samples",
+            state_bytes * self.feeds.samples,
+            "Use a smaller batch.",
+        )
+        with blame("The checkpoint cannot be resumed"):
+            if resume:
+                resume.require_fit(self.circuit)
+            self.resumed = (
+                [state.copied(self.circuit, resume.tick) for state in resume.samples] if resume else None
+            )
+        self.asked_for = {*self.recording.spikes, self.circuit.readout}
+        self.kept: Counter[str] = Counter()
+
+    def run(self, advance: Advance, threads: int, resumable: bool = True) -> CircuitRun:
+        """A back end that is not `resumable` is given each sample's ticks all at once."""
+        circuit, count = self.circuit, self.feeds.samples
+
+        def sample(number: int, threads: int, learned: State | None = None) -> _Sample:
+            state = self.resumed[number] if self.resumed else State.fresh(circuit, learned)
+            return self._sample(advance, state, Streams(self.seed, number), threads, resumable)
+
+        samples: list[_Sample] = []
+        if count >= threads > 1 and not circuit.learns:
+            with parallel_map(threads) as spread:
+                samples += spread(sample, range(count), [1] * count)
+        for number in range(len(samples), count):
+            samples.append(sample(number, threads, samples[-1].state if samples else None))
+            if circuit.learns and number:
+                samples[-2].state = samples[-1].state  # only the last is needed
+        return self._result(samples, resumable)
+
+    def _sample(
+        self, advance: Advance, state: State, streams: Streams, threads: int, resumable: bool
+    ) -> _Sample:
+        circuit, steps, done = self.circuit, self.feeds.steps, 0
+        sample = _Sample(state, {name: [] for name in circuit.sources})
+        length = max(_FIRST_STRETCH_WORK // sum(source.size for source in circuit.sources.values()), 1)
+        while done < steps:
+            length, began = (
+                min(length, _LONGEST_STRETCH, steps - done) if resumable else steps,
+                time.perf_counter(),
+            )
+            tick, probes = self.first_tick + done, self.recording.probes(streams.sample, done)
+            inputs = self.feeds.trains(streams, done, tick, length)
+            outcome = advance(
+                circuit, state, Stretch(tick, length, streams, inputs, probes, self.recording.every, threads)
+            )
+            fed = {name: train.between(0, outcome.steps) for name, train in inputs.items()}
+            self._count(sample, fed | outcome.trains, outcome.updates)
+            done += outcome.steps
+            length = int(outcome.steps * min(_STRETCH_SECONDS / (time.perf_counter() - began + 1e-9), 8)) + 1
+        self._require_finite(state)
+        return sample
+
+    def _count(self, sample: _Sample, trains: dict[str, Train], updates: dict[str, int]) -> None:
+        for projection in self.circuit.projections:
+            synops = projection.wiring.fan_out[trains[projection.source].neurons].sum()
+            sample.counts[projection.target, "synops"] += int(synops)
+        for name, train in trains.items():
+            sample.counts[name, "spikes"] += len(train.neurons)
+            sample.counts[name, "neuron_updates"] += updates.get(name, 0)
+            if name in self.asked_for:
+                self.kept["recorded"] += _RECORDED_SPIKE_BYTES * len(train.neurons) + train.starts.nbytes
+            else:
+                self.kept["other"] += train.nbytes
+            if name in self.asked_for or self._keeps_all:
+                sample.trains[name].append(train)
+            else:
+                sample.trains[name].clear()
+        require_room(
+            "The spikes recorded so far",
+            self.kept["recorded"],
+            "Record fewer populations, or run in pieces with `resume`.",
+        )
+
+    @property
+    def _keeps_all(self) -> bool:
+        return self.kept["other"] <= MOST_KEPT_BYTES
+
+    def _require_finite(self, state: State) -> None:
+        for population in self.circuit.populations:
+            finite = np.isfinite(state.cells[population.name].values).all(axis=1)
+            if not finite.all():
+                raise InputError(
+                    f"Population {population.name!r}: {list(population.initial)[finite.argmin()]} became NaN or "
+                    "infinite. Check the model's equations and the weights, or shorten dt."
+                )
+
+    def _result(self, samples: list[_Sample], resumable: bool) -> CircuitRun:
+        circuit, total = self.circuit, Counter[tuple[str, str]]()
+        trains = []
+        for sample in samples:
+            total.update(sample.counts)
+            trains.append({name: Train.in_turn(own) for name, own in sample.trains.items() if own})
+            sample.trains.clear()
+        layers = {
+            name: Counts(**{count: total[name, count] for count in ("synops", "spikes", "neuron_updates")})
+            for name in circuit.sources
+        }
+        spikes = {
+            name: as_spikes([own[name] for own in trains], source.size)
+            for name, source in circuit.sources.items()
+            if name in self.asked_for
+        }
+        states = self.recording.states()
+        return CircuitRun(
+            network=circuit,
+            activity=Activity.of(layers, len(samples), tokens=0),
+            spikes={name: spikes[name] for name in self.recording.spikes},
+            steps=self.feeds.steps,
+            first_tick=self.first_tick,
+            readout=spikes.get(circuit.readout or "")
+            if self.recording.output is None
+            else states.pop(self.recording.output),
+            states=states,
+            trains=trains if self._keeps_all else None,
+            learned={
+                name: wires.variables for name, wires in samples[-1].state.wires.items() if wires.variables
+            },
+            stopped_at=self._stopped_at(samples, resumable),
+        )
+
+    def _stopped_at(self, samples: list[_Sample], resumable: bool) -> Checkpoint | str:
+        """A checkpoint, or why there is none."""
+        if not resumable:
+            return "This back end cannot hand over its spikes under way. Use the native one to resume."
+        if self.circuit.learns and len(samples) > 1:
+            return "Samples that learn run one after another, so their batch cannot go on. Use a batch of 1."
+        states = tuple(sample.state for sample in samples)
+        return Checkpoint(outline(self.circuit), self.first_tick + self.feeds.steps, self.seed, states)

@@ -1,0 +1,108 @@
+"""The compiled loop over ticks, which each thread runs on its own share of every population.
+
+Why it is fast: Python is left once for thousands of ticks, and only blocks that are awake are stepped.
+A thread writes only to its own neurons and their synapses, so threads meet just once in a tick, and
+every sum is taken in the same order however many there are.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from neuro.engine.ticks.addresses import call, indices, kernel, list_flagged, longs, meet, reals
+from neuro.engine.ticks.compiler import Arguments
+from neuro.engine.ticks.delivery import deliver
+from neuro.engine.ticks.draws import at_tick
+from neuro.engine.ticks.learning import learn
+from neuro.engine.ticks.state import BLOCK, REST_PERIOD
+from neuro.engine.ticks.tables import Machine
+
+
+@kernel
+def run_ticks(machine: Machine, first_tick: int, steps: int, learns: bool | None) -> int:
+    """Return the steps done. With `learns` None, Numba leaves learning out, and compiles in half the time."""
+    shared, wires = machine.shared[0], machine.wires
+    for step in range(steps):
+        tick = first_tick + step
+        for index in range(shared.inputs, machine.banks.shape[1]):
+            bank = machine.banks[machine.thread, index]
+            if bank.waits:
+                _meet(shared)
+                for wire in range(len(wires)):
+                    if wires[wire].same_tick and wires[wire].target == index:
+                        deliver(machine, wires[wire], step, tick)
+            _sweep(bank, step, tick)
+        _meet(shared)
+        for wire in range(len(wires)):
+            if not wires[wire].same_tick:
+                deliver(machine, wires[wire], step, tick)
+        if learns is not None:
+            for wire in range(len(wires)):
+                if wires[wire].first_gate < wires[wire].end_gate:
+                    learn(machine, wires[wire], step, tick)
+        if len(machine.probes) and (tick + 1) % shared.every == 0:
+            _record(machine)
+        if _is_full(machine, step):
+            return step + 1
+    return steps
+
+
+@kernel
+def _meet(shared: Any) -> None:
+    meet(shared.meeting, shared.threads, shared.let_others_run)
+
+
+@kernel
+def _sweep(bank: Any, step: int, tick: int) -> None:
+    if bank.woken:
+        _list_awake(bank)
+    logged, count, may_rest = longs(bank.starts)[step], bank.block_count, tick % REST_PERIOD == 0
+    arguments = Arguments(
+        rows=bank.rows,
+        stride=bank.stride,
+        parameters=bank.parameters,
+        constants=bank.constants,
+        blocks=bank.blocks,
+        count=count,
+        size=bank.size,
+        key=np.int64(at_tick(bank.key, tick)),
+        fired=bank.fired + 4 * logged,
+        payloads=bank.payloads + 8 * logged if bank.payloads else 0,
+        awake=bank.awake if may_rest else 0,
+    )
+    longs(bank.starts)[step + 1] = logged + call(bank.formula, arguments)
+    if count:
+        bank.updates += BLOCK * (count - 1) + min(BLOCK, bank.size - BLOCK * indices(bank.blocks)[count - 1])
+    if may_rest:
+        _list_awake(bank)
+
+
+@kernel
+def _list_awake(bank: Any) -> None:
+    first, end = (bank.first + BLOCK - 1) // BLOCK, (bank.end + BLOCK - 1) // BLOCK
+    bank.block_count = list_flagged(bank.awake, first, end, bank.blocks)
+    bank.some_asleep, bank.woken = bank.block_count < end - first, False
+
+
+@kernel
+def _record(machine: Machine) -> None:
+    _meet(machine.shared[0])
+    for index in range(len(machine.probes) if machine.thread == 0 else 0):
+        probe = machine.probes[index]
+        for place in range(probe.count):
+            reals(probe.out)[place] = reals(probe.watched)[longs(probe.elements)[place]]
+        probe.out += 8 * probe.count
+    _meet(machine.shared[0])
+
+
+@kernel
+def _is_full(machine: Machine, step: int) -> bool:
+    """Whether another tick could overflow a log or a queue. All threads come to the same answer."""
+    full = False
+    for thread in range(machine.banks.shape[0]):
+        for index in range(machine.shared[0].inputs, machine.banks.shape[1]):
+            bank = machine.banks[thread, index]
+            full |= longs(bank.starts)[step + 1] > bank.room
+    for index in range(len(machine.wires)):
+        full |= machine.wires[index].waiting > machine.wires[index].room
+    return full

@@ -1,0 +1,147 @@
+"""All that one sample of a circuit carries from a tick to the next. Every back end works on this."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.network.arrays import Array, Stored
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.numbers import whole
+from neuro.network.circuit.plasticity import MAX_LEARNED_DELAY, Variable
+from neuro.network.circuit.populations import Neurons
+from neuro.network.circuit.synapses import Synapses
+
+BLOCK = 8  # neurons step, rest and wake in blocks of this many
+REST_PERIOD = 32  # once in this many ticks, blocks that did not change go to rest
+NEGLIGIBLE = 1e-30  # and smaller values become zero, so that decay ends
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
+
+
+def padded(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros whose rows start on cache lines and have room up to the next, so kernels need no tail loop.
+
+    Rows never lie whole pages apart, where they would compete for the same places in the cache.
+    """
+    row_bytes = max(-(-shape[-1] * np.dtype(dtype).itemsize // _LINE_BYTES), 1) * _LINE_BYTES
+    row_bytes += _LINE_BYTES * (row_bytes % _PAGE_BYTES == 0)
+    rows = shape[0] if len(shape) == 2 else 1
+    memory = np.zeros(rows * row_bytes + _LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _LINE_BYTES
+    aligned = memory[start : start + rows * row_bytes].reshape(*shape[:-1], row_bytes)
+    return aligned.view(dtype)[..., : shape[-1]]
+
+
+@dataclass(eq=False)
+class Cells:
+    """`values` is `[variables, neurons]`. `awake` has a flag for each block."""
+
+    values: Stored
+    awake: Stored
+
+    @classmethod
+    def fresh(cls, population: Neurons) -> "Cells":
+        values = padded((len(population.initial), population.size), np.float64)
+        for row, initial in zip(values, population.initial.values(), strict=True):
+            row[:] = initial
+        awake = padded((-(-population.size // BLOCK),), np.uint8)
+        awake[:] = 1
+        return cls(values, awake)
+
+
+@dataclass(eq=False)
+class Wires:
+    """What a projection holds.
+
+    Attributes:
+        due, axons, payloads: The spikes under way, in the order in which they will arrive.
+        variables: Those of its rule. One that fades is `[elements, 2]`: its value, and that value's tick.
+        touched_axons, touched_targets: Flags for those that had an event in this epoch.
+    """
+
+    due: Stored
+    axons: Stored
+    payloads: Stored
+    variables: list[Stored]
+    touched_axons: Stored
+    touched_targets: Stored
+
+    @classmethod
+    def fresh(cls, projection: Synapses) -> "Wires":
+        wiring, plasticity = projection.wiring, projection.plasticity
+        sizes = {"synapse": len(wiring.targets), "axon": len(wiring.sources), "target": wiring.shape[0]}
+
+        def initial(variable: Variable) -> Array:
+            if variable.name in ("w", "d"):
+                return (wiring.weights if variable.name == "w" else wiring.delays).astype(np.float64)
+            size = 0 if variable.mirrors else sizes[variable.home]
+            return np.zeros(size if variable.tau is None else (size, 2))
+
+        variables = [initial(variable) for variable in plasticity.variables] if plasticity else []
+        flags = (padded((sizes[home] if plasticity else 0,), np.uint8) for home in ("axon", "target"))
+        return cls(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0), variables, *flags)
+
+
+@dataclass(eq=False)
+class State:
+    cells: dict[str, Cells]
+    wires: dict[str, Wires]
+
+    @classmethod
+    def fresh(cls, circuit: Circuit, learned: "State | None" = None) -> "State":
+        """At rest. What does not fade in a synapse is taken over from `learned`, without a copy."""
+        state = cls(
+            {population.name: Cells.fresh(population) for population in circuit.populations},
+            {projection.name: Wires.fresh(projection) for projection in circuit.projections},
+        )
+        for projection in circuit.projections:
+            if learned and projection.plasticity:
+                for index, variable in enumerate(projection.plasticity.variables):
+                    if variable.tau is None and not variable.name.startswith("pending"):
+                        state.wires[projection.name].variables[index] = learned.wires[
+                            projection.name
+                        ].variables[index]
+        return state
+
+    def copied(self, circuit: Circuit, tick: int) -> "State":
+        """A copy in the engine's own layout. It may come from a file, so all that kernels trust is checked."""
+        copy = State.fresh(circuit)
+        own, theirs = dict(copy._arrays()), dict(self._arrays())
+        for name in own | theirs:
+            if name not in own or name not in theirs or own[name].shape != theirs[name].shape:
+                raise InputError(f"it does not fit this network at {name[0]!r}.")
+            own[name][...] = theirs[name]
+        for cells in copy.cells.values():
+            whole("a flag", cells.awake, 0, 1)
+        for projection in circuit.projections:
+            _copy_wires(projection, self.wires[projection.name], copy.wires[projection.name], tick)
+        return copy
+
+    def _arrays(self) -> Iterator[tuple[tuple[str, int], Array]]:
+        parts = {name: [cells.values, cells.awake] for name, cells in self.cells.items()} | {
+            name: [wires.touched_axons, wires.touched_targets, *wires.variables]
+            for name, wires in self.wires.items()
+        }
+        return (
+            ((name, index), array) for name, arrays in parts.items() for index, array in enumerate(arrays)
+        )
+
+
+def _copy_wires(projection: Synapses, original: Wires, copy: Wires, tick: int) -> None:
+    if not original.due.shape == original.axons.shape == original.payloads.shape == (original.due.size,):
+        raise InputError(f"its spikes under way in {projection.name!r} are malformed.")
+    copy.due = whole("a spike's tick", original.due, tick, tick + projection.longest_delay - 1).astype(
+        np.int64
+    )
+    copy.axons = whole("a spike's axon", original.axons, 0, len(projection.wiring.sources) - 1).astype(
+        np.int32
+    )
+    copy.payloads = original.payloads.astype(np.float64)
+    for variable, values in zip(
+        projection.plasticity.variables if projection.plasticity else (), copy.variables, strict=True
+    ):
+        if variable.tau is not None:
+            whole("a trace's tick", values[:, 1], 0, tick)
+        if variable.name == "d":
+            whole("a learned delay", np.rint(values), 0, MAX_LEARNED_DELAY)

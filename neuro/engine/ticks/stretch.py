@@ -1,0 +1,50 @@
+"""What a back end is asked for, and what it answers: one sample of a circuit over a stretch of ticks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from neuro.engine.ticks.draws import Streams
+from neuro.engine.ticks.state import State
+from neuro.engine.ticks.trains import Train
+from neuro.network.arrays import Array
+from neuro.network.circuit.circuit import Circuit
+
+
+class Probe(NamedTuple):
+    """At the end of every `every`-th tick, the chosen elements of a variable go into the next row of `out`."""
+
+    part: str
+    variable: str
+    elements: Array
+    out: Array
+
+    def watched(self, circuit: Circuit, state: State) -> Array:
+        if self.part in state.wires:
+            return state.wires[self.part].variables[0]
+        row: Array = state.cells[self.part].values[circuit[self.part].row(self.variable)]
+        return row
+
+
+class Stretch(NamedTuple):
+    first_tick: int
+    steps: int
+    streams: Streams
+    inputs: dict[str, Train]
+    probes: list[Probe]
+    every: int
+    threads: int
+
+
+class Outcome(NamedTuple):
+    """A back end whose buffers fill up may do fewer `steps` than it was asked for, but at least one.
+
+    Attributes:
+        updates: For each population, the steps that its neurons took, without those at rest.
+    """
+
+    steps: int
+    trains: dict[str, Train]
+    updates: dict[str, int]
+
+
+Advance = Callable[[Circuit, State, Stretch], Outcome]

@@ -1,0 +1,74 @@
+"""What an experiment's own function is given, to say which runs to price and what else to report."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from neuro.engine.ticks.result import CircuitRun
+from neuro.errors import InputError, blame, require_count
+from neuro.network.arrays import Array
+from neuro.network.circuit.numbers import finite, single
+
+
+class Bench:
+    """A function that trains or tests a network takes this as its argument `bench`.
+
+    Attributes:
+        seed: The experiment's.
+    """
+
+    def __init__(self, seed: int, bill: Callable[[CircuitRun, int], None]) -> None:
+        self.seed, self._bill = seed, bill
+        self._last: CircuitRun | None = None
+        self._scores: list[dict[str, Any]] = []
+        self._curves: list[dict[str, Any]] = []
+        self._images: dict[str, Array] = {}
+
+    def price(self, run: CircuitRun, samples: int | None = None) -> None:
+        """Add a run to the ledgers. The report draws the spikes and weights of the last one.
+
+        Args:
+            samples: How many it stands for, such as the images shown in it. By default, its batch.
+                With 0, it is a further piece of a sample that was already counted.
+        """
+        if not isinstance(run, CircuitRun):
+            raise InputError(f"bench.price needs a run of a built network, not {run!r}.")
+        if samples is not None:
+            require_count("samples", samples, least=0)
+        self._bill(run, run.activity.samples if samples is None else int(samples))
+        self._last = run
+
+    def score(self, metric: str, value: float, note: str = "") -> None:
+        """Report a figure. The first goes into the verdict. One named `... accuracy` is a share of 1."""
+        with blame(f"bench.score({metric!r})"):
+            self._scores.append(
+                {"metric": str(metric), "value": single("value", finite("value", value)), "note": str(note)}
+            )
+
+    def curve(self, title: str, x: Any, lines: Mapping[str, Any], *, x_label: str, y_label: str) -> None:
+        """Draw named lines over `x`. A line of `[repeats, len(x)]` is drawn as its mean and its range."""
+        with blame(f"bench.curve({title!r})"):
+            places = finite("x", x)
+            values = {str(name): np.atleast_2d(finite(str(name), line)) for name, line in lines.items()}
+            if (
+                not places.size
+                or not values
+                or any(line.shape[1:] != places.shape for line in values.values())
+            ):
+                shapes = {name: line.shape for name, line in values.items()}
+                raise InputError(
+                    f"x has shape {places.shape}, and the lines {shapes}. Give each one value for each x."
+                )
+        labels = {"title": str(title), "x_label": str(x_label), "y_label": str(y_label)}
+        self._curves.append(
+            labels | {"x": places.tolist(), "lines": {n: line.tolist() for n, line in values.items()}}
+        )
+
+    def images(self, title: str, images: Any) -> None:
+        """Draw `[images, height, width]` as tiles, such as each neuron's weights."""
+        with blame(f"bench.images({title!r})"):
+            tiles = finite("images", images)
+            if tiles.ndim != 3 or not tiles.size:
+                raise InputError(f"images have shape {tiles.shape}, and need [images, height, width].")
+        self._images[str(title)] = tiles

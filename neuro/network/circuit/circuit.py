@@ -1,0 +1,206 @@
+"""A network that is built in Python or read from NIR, and runs tick by tick."""
+
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Any
+
+from neuro.errors import InputError, blame, require_choice
+from neuro.network import storage
+from neuro.network.circuit.neuron import Neuron
+from neuro.network.circuit.numbers import for_each, positive, single
+from neuro.network.circuit.plasticity import Plasticity
+from neuro.network.circuit.populations import Input, Neurons, Source, as_shape
+from neuro.network.circuit.rule import Rule
+from neuro.network.circuit.stimuli import chances
+from neuro.network.circuit.synapses import Synapses, wire
+from neuro.network.network import Network
+
+
+@dataclass(eq=False, repr=False)
+class Circuit(Network):
+    """Inputs, populations and projections, all with names of their own. A refused call changes nothing.
+
+    Each tick has two halves. First the populations step, in order, each after the `same_tick`
+    projections into it have delivered. Then the other projections deliver, in order, and all learn.
+
+    Attributes:
+        dt: The seconds in a tick.
+        readout: The population that gives a run's `output`.
+    """
+
+    FORMAT = storage.Format("network", 2)
+
+    dt: float
+    inputs: tuple[Input, ...] = ()
+    populations: tuple[Neurons, ...] = ()
+    projections: tuple[Synapses, ...] = ()
+    readout: str | None = None
+
+    def __post_init__(self) -> None:
+        self.dt = single("dt", positive("dt", self.dt))
+        if len(set(self.names)) < len(self.names):
+            raise InputError("two parts of a network have the same name")
+        for projection in self.projections:
+            self._check(projection)
+        if self.readout is not None:
+            self.output(self.readout)
+
+    def __repr__(self) -> str:
+        synapses = sum(len(projection.wiring.targets) for projection in self.projections)
+        return f"<Network of {len(self.populations)} populations, {self.neurons:,} neurons, {synapses:,} synapses>"
+
+    def input(self, name: str, size: Any, *, rate: Any = None, payload_bits: int = 0) -> None:
+        """Add a source of spikes from outside.
+
+        Args:
+            size: A number of neurons, or a shape.
+            rate: In hertz. It then fires at random in any run that gives it no spikes.
+            payload_bits: 0 for spikes that are all alike. Otherwise they carry any number, and chips
+                are billed for a payload of this width.
+        """
+        with blame(f"Input {name!r}"):
+            self._require_new(name)
+            shape = as_shape(size)
+            if rate is not None:
+                chances(rate := for_each("rate", rate, shape), self.dt)
+            self._change(
+                inputs=(*self.inputs, Input(name=name, shape=shape, payload_bits=payload_bits, rate=rate))
+            )
+
+    def population(self, name: str, size: Any, neuron: Neuron) -> None:
+        """Add neurons of one model. `size` is their number, or a shape such as `(channels, height, width)`."""
+        with blame(f"Population {name!r}"):
+            self._require_new(name)
+            self._change(populations=(*self.populations, Neurons.of(name, as_shape(size), neuron, self.dt)))
+
+    def connect(
+        self,
+        source: str,
+        target: str,
+        weights: Any,
+        *,
+        name: str | None = None,
+        delay: Any = 0,
+        rule: Rule | None = None,
+        port: str | None = None,
+        same_tick: bool = False,
+    ) -> None:
+        """Add a projection. A spike of tick t acts on the target's step in tick t + 1 + delay.
+
+        Args:
+            weights: `(post, pre)`, as an array or a SciPy sparse matrix, or a `Convolution` or `Pooling`.
+                Zeros are no synapses, but with a rule every entry that is stored is one.
+            name: By default `source->target`.
+            delay: In ticks: one number, or an array or sparse matrix shaped like the weights.
+            port: The input of the target's model that the weights add to. By default, its first.
+            same_tick: Spikes act one tick sooner, as between the layers of snnTorch or NIR. The
+                source must have been added before the target.
+        """
+        name = self._free_name(f"{source}->{target}") if name is None else name
+        with blame(f"Projection {name!r}"):
+            self._require_new(name)
+            sender, receiver = self._ends(source, target)
+            wiring, window, plasticity = wire(sender, receiver, weights, delay, rule, self.dt)
+            projection = Synapses(
+                name=name,
+                source=source,
+                target=target,
+                port=receiver.ports[0] if port is None else port,
+                wiring=wiring,
+                same_tick=bool(same_tick),
+                window=window,
+                plasticity=plasticity,
+            )
+            self._check(projection)
+            self._change(projections=(*self.projections, projection))
+
+    def output(self, name: str) -> None:
+        """Make a population's spikes the `output` of runs, or its first variable if it never fires."""
+        require_choice("output", name, [population.name for population in self.populations])
+        self._change(readout=name)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The inputs and then the populations, by name."""
+        return self.derived(
+            "sources", lambda: {part.name: part for part in (*self.inputs, *self.populations)}
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [part.name for part in (*self.inputs, *self.populations, *self.projections)]
+
+    @property
+    def neurons(self) -> int:
+        return sum(population.size for population in self.populations)
+
+    @property
+    def learns(self) -> bool:
+        return any(projection.plasticity for projection in self.projections)
+
+    def __getitem__(self, name: str) -> Neurons:
+        population = self.sources[name]
+        assert isinstance(population, Neurons)
+        return population
+
+    def into(self, name: str) -> list[Synapses]:
+        return [projection for projection in self.projections if projection.target == name]
+
+    def out_of(self, name: str) -> list[Synapses]:
+        return [projection for projection in self.projections if projection.source == name]
+
+    def snapshot(self) -> "Circuit":
+        """The network as it is now, for a run to keep while the user goes on building."""
+        return self.derived("snapshot", lambda: replace(self))
+
+    def _change(self, **parts: Any) -> None:
+        vars(self).update(parts)
+        self._derived.clear()
+
+    def _require_new(self, name: object) -> None:
+        if not isinstance(name, str) or not name:
+            raise InputError("its name must be text.")
+        if name in self.names:
+            raise InputError("the network already has a part of that name. Choose another.")
+
+    def _free_name(self, name: str) -> str:
+        numbered = (name if number == 1 else f"{name} {number}" for number in count(1))
+        return next(option for option in numbered if option not in self.names)
+
+    def _ends(self, source: str, target: str) -> tuple[Source, Neurons]:
+        require_choice("source", source, self.sources)
+        require_choice("target", target, self.sources)
+        if isinstance(self.sources[target], Input) or not self[target].ports:
+            raise InputError(f"{target!r} takes no input. The target must be a population that does.")
+        if not self.sources[source].fires:
+            raise InputError(f"{source!r} never fires. An Integrator sends its voltage only with sends=True.")
+        return self.sources[source], self[target]
+
+    def _check(self, projection: Synapses) -> None:
+        source, target = self._ends(projection.source, projection.target)
+        require_choice("port", projection.port, target.ports)
+        if projection.wiring.shape != (target.size, source.size):
+            raise InputError(f"the synapses of {projection.name!r} do not fit their populations")
+        order = list(self.sources)
+        if projection.same_tick and order.index(source.name) >= order.index(target.name):
+            raise InputError(f"same_tick needs {source.name!r} to be added before {target.name!r}.")
+        if projection.plasticity:
+            self._check_learning(projection.plasticity, target)
+
+    def _check_learning(self, plasticity: Plasticity, target: Neurons) -> None:
+        if plasticity.listens_to("post") and (target.payload_bits or not target.fires):
+            raise InputError(
+                f"{plasticity.rule} needs a target with plain spikes, which {target.name!r} lacks."
+            )
+        for variable in plasticity.variables:
+            if variable.mirrors and variable.mirrors not in target.initial:
+                raise InputError(f"{plasticity.rule} reads {variable.mirrors}, which {target.name!r} lacks.")
+        if plasticity.modulator is not None or plasticity.listens_to("modulator"):
+            require_choice("modulator", plasticity.modulator, self.sources)
+            modulator = self.sources[str(plasticity.modulator)]
+            if not modulator.fires:
+                raise InputError(f"the modulator {modulator.name!r} never fires. Give it sends=True.")
+            if modulator.size not in (1, target.size):
+                raise InputError(
+                    f"the modulator {modulator.name!r} has {modulator.size} neurons, and needs 1 or {target.size}."
+                )

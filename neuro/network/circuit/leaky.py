@@ -1,0 +1,90 @@
+"""The integrate-and-fire family in discrete time. IF, LIF, their kin and NIR's neurons all become this."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from neuro.network.arrays import Stored
+from neuro.network.circuit.neuron import Cell, Neuron
+
+Reset = Literal["value", "subtract", "subtract late"]
+Comparison = Literal[">", ">="]
+
+REAL_PAYLOAD_BITS = 16  # what a chip is taken to send for a real number
+
+
+def _zero() -> Any:
+    return field(default_factory=lambda: np.zeros(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Current:
+    """A port. Without `decay`, what arrives acts for one tick."""
+
+    name: str
+    gain: Stored
+    decay: Stored | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Leaky(Neuron):
+    """In each tick, with `bias` added to the first current:
+
+        v = decay v + drive + sum of gain i,    then each i = its decay i
+
+    It fires when v passes threshold + a. The adaptation a decays, and rises by its step at a spike.
+
+    Attributes:
+        threshold: None for a neuron that never fires. With `payload_bits`, that sends v in every tick.
+        refractory: The fewest ticks from one spike to the next. In between, v is held.
+    """
+
+    decay: Stored
+    currents: tuple[Current, ...]
+    drive: Stored = _zero()
+    bias: Stored = _zero()
+    v_init: Stored = _zero()
+    threshold: Stored | None = None
+    fires_when: Comparison = ">"
+    reset: Reset = "value"
+    v_reset: Stored = _zero()
+    refractory: Stored = _zero()
+    adaptation_step: Stored = _zero()
+    adaptation_decay: Stored = _zero()
+    payload_bits: int = 0
+
+    def step(self, cell: Cell) -> Any:
+        before = cell.state("v", self.v_init)
+        wait: Any = cell.state("refractory") if self.refractory.any() else 0
+        v = self.decay * before + self.drive
+        for index, current in enumerate(self.currents):
+            bias = 0 if index else self.bias
+            if current.decay is None:  # what arrives while the neuron waits is lost
+                v = v + current.gain * (np.where(wait > 0, 0, cell.input(current.name)) + bias)
+            else:
+                i = cell.current(current.name) + bias
+                v = v + current.gain * i
+                cell.update(**{current.name: current.decay * i})
+        if self.threshold is None:
+            cell.update(v=v)
+            return v if self.payload_bits else None
+
+        threshold: Any = self.threshold
+        if self.adaptation_step.any():
+            adaptation = self.adaptation_decay * cell.state("adaptation")
+            threshold = threshold + adaptation
+        if self.reset == "subtract late":
+            v = np.where(self._passes(before, threshold), v - threshold, v)
+        held = wait > 1
+        fired = np.where(held, 0, self._passes(v, threshold))
+        after_spike = {"value": self.v_reset, "subtract": v - threshold, "subtract late": v}[self.reset]
+        cell.update(v=np.where(fired, after_spike, np.where(held, before, v)))
+        if self.refractory.any():
+            cell.update(refractory=np.where(fired, self.refractory, np.maximum(wait - 1, 0)))
+        if self.adaptation_step.any():
+            cell.update(adaptation=np.where(fired, adaptation + self.adaptation_step, adaptation))
+        return fired
+
+    def _passes(self, v: Any, threshold: Any) -> Any:
+        return v > threshold if self.fires_when == ">" else v >= threshold

@@ -1,0 +1,203 @@
+"""The integrate-and-fire models, in seconds. Each number may also be an array with one for each neuron."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+from scipy.special import exprel
+
+from neuro.errors import InputError, blame, require_choice
+from neuro.network.arrays import Array
+from neuro.network.circuit.leaky import REAL_PAYLOAD_BITS, Comparison, Current, Leaky, Reset
+from neuro.network.circuit.neuron import Cell, Neuron
+from neuro.network.circuit.numbers import Numbers, finite, for_each, not_negative, positive
+
+Integration = Literal["exact", "euler"]
+_Getter = Callable[[str], Array]
+
+_CHOICES = {"reset": Reset, "fires_when": Comparison, "integration": Integration}
+_OPTIONAL = ("tau_syn", "v_init", "input_gain")
+_TICK_TOLERANCE = 1e-3  # so that 5 ms is 50 ticks of 0.1 ms, however the division rounds
+
+
+def euler_decay(field: str, tau: Array, dt: float) -> Array:
+    if (tau < dt * (1 - _TICK_TOLERANCE)).any():
+        raise InputError(
+            f"{field} is {tau.min():g} s, shorter than the tick of {dt:g} s, so Euler steps would overshoot. "
+            "Check the units, or shorten dt."
+        )
+    return np.maximum(1 - dt / tau, 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeakyModel(Neuron):
+    """A model whose ticks are those of a `Leaky` neuron.
+
+    Attributes:
+        bias: An input that arrives in every tick.
+    """
+
+    bias: Numbers = 0.0
+    v_init: Numbers | None = None
+
+    def __post_init__(self) -> None:
+        with blame(type(self).__name__):
+            for name, value in self._settings().items():
+                if name in _CHOICES:
+                    require_choice(name, value, get_args(_CHOICES[name]))
+                elif value is not None or not self._is_optional(name):
+                    (
+                        positive
+                        if name.startswith("tau")
+                        else not_negative
+                        if name == "refractory"
+                        else finite
+                    )(name, value)
+
+    def step(self, cell: Cell) -> Any:
+        return self.in_ticks(cell._sheet.shape, cell.dt).step(cell)
+
+    def in_ticks(self, shape: tuple[int, ...], dt: float) -> Leaky:
+        settings = self._settings()
+        return self._leaky(lambda name: for_each(name, settings[name], shape), dt)
+
+    @abstractmethod
+    def _leaky(self, get: _Getter, dt: float) -> Leaky: ...
+
+    def _is_optional(self, name: str) -> bool:
+        return name in _OPTIONAL
+
+    def _settings(self) -> dict[str, Any]:
+        """Its fields, with one entry for each time constant of `tau_syn`."""
+        settings = dict(vars(self))
+        if isinstance(settings.get("tau_syn"), Mapping):
+            settings |= {f"tau_syn[{port!r}]": tau for port, tau in settings.pop("tau_syn").items()}
+        return settings
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Firing(LeakyModel):
+    v_threshold: Numbers = 1.0
+    v_reset: Numbers = 0.0
+    reset: Reset = "value"
+    fires_when: Comparison = ">"
+    refractory: Numbers = 0.0
+
+    def _firing(self, membrane: Leaky, get: _Getter, dt: float) -> Leaky:
+        return replace(
+            membrane,
+            threshold=get("v_threshold"),
+            v_reset=get("v_reset"),
+            reset=self.reset,
+            fires_when=self.fires_when,
+            refractory=np.floor(get("refractory") / dt + _TICK_TOLERANCE),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Membrane(LeakyModel):
+    tau_mem: Numbers | None
+    tau_syn: Numbers | Mapping[str, Numbers] | None = None
+    v_rest: Numbers = 0.0
+    input_gain: Numbers | None = None
+    integration: Integration = "exact"
+
+    def _membrane(self, get: _Getter, dt: float) -> Leaky:
+        decay = np.ones(1) if self.tau_mem is None else self._decay("tau_mem", get, dt)
+        gain = None if self.input_gain is None else get("input_gain")
+        currents = tuple(self._current(*port, get, dt) for port in self._ports().items())
+        return Leaky(
+            decay=decay,
+            drive=(1 - decay) * get("v_rest"),
+            currents=tuple(replace(c, gain=c.gain * (1 if gain is None else gain)) for c in currents)
+            or (Current("input", decay if gain is None else gain),),
+            bias=get("bias"),
+            v_init=get("v_rest" if self.v_init is None else "v_init"),
+        )
+
+    def _ports(self) -> dict[str, str]:
+        """The setting that holds each synaptic current's time constant."""
+        if isinstance(self.tau_syn, Mapping):
+            return {port: f"tau_syn[{port!r}]" for port in self.tau_syn}
+        return {} if self.tau_syn is None else {"i": "tau_syn"}
+
+    def _decay(self, field: str, get: _Getter, dt: float) -> Array:
+        return euler_decay(field, get(field), dt) if self.integration == "euler" else np.exp(-dt / get(field))
+
+    def _current(self, port: str, field: str, get: _Getter, dt: float) -> Current:
+        if self.tau_mem is None:
+            raise InputError("tau_syn needs a tau_mem. Give both, or neither.")
+        membrane, synapse = dt / get("tau_mem"), dt / get(field)
+        gain = membrane
+        if self.integration == "exact":  # in a form that also holds for equal time constants
+            gain = membrane * np.exp(-np.minimum(membrane, synapse)) * exprel(-abs(membrane - synapse))
+        return Current(port, gain, self._decay(field, get, dt))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IF(_Firing):
+    """Integrate and fire: each spike adds its weight to v, which does not leak.
+
+    `v_threshold`, `v_reset`, `reset`, `fires_when` and `refractory` are as for `LIF`.
+    """
+
+    def _leaky(self, get: _Getter, dt: float) -> Leaky:
+        one, v_init = np.ones(1), np.zeros(1) if self.v_init is None else get("v_init")
+        membrane = Leaky(decay=one, currents=(Current("input", one),), bias=get("bias"), v_init=v_init)
+        return self._firing(membrane, get, dt)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LIF(_Firing, _Membrane):
+    """Leaky integrate and fire.
+
+        tau_mem dv/dt = v_rest - v + I,    tau_syn dI/dt = -I,    and a spike adds its weight to I
+
+    Attributes:
+        tau_syn: A mapping gives several currents, each a port for projections. With None, a spike adds
+            its weight to v itself, which then decays over the tick.
+        input_gain: Multiplies I. Without `tau_syn`, a tick gives decay v + input_gain x, so 1 lets a
+            weight arrive undecayed.
+        integration: `exact`, or forward `euler`.
+        fires_when: v is `>` or `>=` the threshold.
+        reset: To the `value` v_reset, or `subtract` the threshold, or `subtract late`, one tick after.
+        refractory: The least time between two spikes, rounded down to ticks. Meanwhile v is held.
+        v_init: By default, `v_rest`.
+    """
+
+    tau_mem: Numbers
+
+    def _leaky(self, get: _Getter, dt: float) -> Leaky:
+        return self._firing(self._membrane(get, dt), get, dt)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AdaptiveLIF(LIF):
+    """A `LIF` whose threshold rises by `adaptation` at each spike, and sinks back with `tau_adaptation`."""
+
+    adaptation: Numbers
+    tau_adaptation: Numbers
+
+    def _leaky(self, get: _Getter, dt: float) -> Leaky:
+        decay = self._decay("tau_adaptation", get, dt)
+        return replace(super()._leaky(get, dt), adaptation_step=get("adaptation"), adaptation_decay=decay)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Integrator(_Membrane):
+    """The membrane of a `LIF`, which never fires. Without `tau_mem` it does not leak.
+
+    Attributes:
+        sends: Whether it sends v as a graded spike, in every tick in which v is not zero.
+    """
+
+    tau_mem: Numbers | None = None
+    sends: bool = False
+
+    def _is_optional(self, name: str) -> bool:
+        return name in (*_OPTIONAL, "tau_mem")
+
+    def _leaky(self, get: _Getter, dt: float) -> Leaky:
+        return replace(self._membrane(get, dt), payload_bits=REAL_PAYLOAD_BITS * bool(self.sends))

@@ -1,0 +1,88 @@
+"""What a neuron model is: parameters, and a pure step from one tick's state to the next."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from neuro.errors import InputError, require_choice
+from neuro.network.arrays import Array
+from neuro.network.circuit.formulas import Formula, Real, Sheet
+from neuro.network.circuit.numbers import Numbers, for_each
+
+MAX_PAYLOAD_BITS = 32
+
+
+class Neuron(ABC):
+    """The base of neuron models. A model of your own needs only `step`.
+
+    Attributes:
+        payload_bits: 0 if spikes are all alike. Otherwise a spike carries what `step` returned, and
+            chips are billed for a payload of this width.
+    """
+
+    payload_bits: int = 0
+
+    @abstractmethod
+    def step(self, cell: "Cell") -> Any:
+        """Describe one tick in NumPy's terms, and return who fires, or None if nobody ever does.
+
+        It is called once, when a population is made, and what it computes is compiled.
+        """
+
+
+class Cell:
+    """A neuron as its `step` sees it.
+
+    Attributes:
+        dt: The seconds in a tick.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dt: float) -> None:
+        self.dt = dt
+        self._sheet = Sheet(shape)
+        self._initial: dict[str, Array] = {}
+        self._next: dict[str, Any] = {}
+        self._ports: list[str] = []
+
+    def state(self, name: str, initial: Numbers = 0.0) -> Real:
+        """A variable that lasts from tick to tick."""
+        if not isinstance(name, str) or not name.isidentifier():
+            raise InputError(f"a variable's name must be one word, not {name!r}.")
+        if name in self._initial:
+            raise InputError(f"the variable {name!r} is declared twice. Keep what the first call returned.")
+        self._initial[name] = for_each(f"the initial {name}", initial, self._sheet.shape)
+        self._next[name] = now = self._sheet.record("input", value=len(self._next))
+        return now
+
+    def current(self, name: str, initial: Numbers = 0.0) -> Real:
+        """A variable to which each arriving spike adds its weight. It is a port for projections."""
+        self._ports.append(name)
+        return self.state(name, initial)
+
+    def input(self, name: str = "input") -> Real:
+        """The sum of the weights that arrived since the last tick. It is a port for projections."""
+        arrived = self.current(name)
+        self._next[name] = 0
+        return arrived
+
+    def random(self) -> Real:
+        """A new draw for each neuron and tick, uniform in [0, 1). A neuron that draws never rests."""
+        return self._sheet.random(np.arange(np.prod(self._sheet.shape)))
+
+    def update(self, **values: Any) -> None:
+        """Give variables their values for the next tick. The others keep theirs."""
+        for name in values:
+            require_choice("update", name, self._next)
+        self._next |= values
+
+
+def trace(neuron: Neuron, shape: tuple[int, ...], dt: float) -> tuple[Formula, dict[str, Array], list[str]]:
+    """A model's formula, the initial value of each of its variables, and its ports."""
+    cell = Cell(shape, dt)
+    spike = neuron.step(cell)
+    if not cell._next:
+        raise InputError("its step declares no variable. Call cell.state or cell.input.")
+    spike = cell._sheet.lift(0 if spike is None else spike)
+    sent = spike if neuron.payload_bits else np.where(spike, 1, 0)  # type: ignore[call-overload]
+    return cell._sheet.formula(list(cell._next.values()), sent), cell._initial, cell._ports

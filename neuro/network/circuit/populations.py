@@ -1,0 +1,122 @@
+"""The two kinds of spike source in a circuit: inputs from the host, and neurons on the chip."""
+
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from neuro.errors import InputError, require_count
+from neuro.network.arrays import Stored
+from neuro.network.circuit.formulas import Formula
+from neuro.network.circuit.leaky import Leaky
+from neuro.network.circuit.loihi import LoihiLIF
+from neuro.network.circuit.models import LeakyModel
+from neuro.network.circuit.neuron import MAX_PAYLOAD_BITS, Neuron, trace
+from neuro.network.circuit.numbers import require_room
+from neuro.network.operators import Unit
+
+MAX_NEURONS = 2**31 - 1
+
+
+def as_shape(size: Any) -> tuple[int, ...]:
+    shape = tuple(size) if isinstance(size, tuple | list | np.ndarray) and np.ndim(size) else (size,)
+    for length in shape or (size,):
+        require_count("size", length)
+    shape = tuple(map(int, shape))
+    require_count("size", prod(shape), most=MAX_NEURONS)
+    require_room(f"{prod(shape):,} neurons", 32 * prod(shape), "Use fewer.")
+    return shape
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Source:
+    """Neurons are numbered in row-major order. `payload_bits` is 0 where spikes are all alike."""
+
+    name: str
+    shape: tuple[int, ...]
+    payload_bits: int = 0
+
+    def __post_init__(self) -> None:
+        as_shape(self.shape)
+        require_count("payload_bits", self.payload_bits, 0, MAX_PAYLOAD_BITS)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def fires(self) -> bool:
+        return True
+
+    def _require_each(self, *arrays: Stored) -> None:
+        if any(array.shape not in ((1,), (self.size,)) for array in arrays):
+            raise InputError(f"an array of {self.name!r} does not have one number for each neuron")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Input(Source):
+    """With a `rate` in hertz, it fires at random unless a run gives it spikes."""
+
+    rate: Stored | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_each(*([] if self.rate is None else [self.rate]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Neurons(Source):
+    """A population that runs one formula in every tick.
+
+    Attributes:
+        model: The name of its model's class.
+        initial: The first value of each variable, in the order of the formula's rows.
+        ports: The variables that projections may add to. The first is the default.
+        operations: What a chip's programmable unit does for one update. It is empty for the models
+            that chips have in fixed hardware.
+        leaky: Its coefficients, if it is of that family.
+    """
+
+    model: str
+    formula: Formula
+    initial: dict[str, Stored]
+    ports: tuple[str, ...]
+    operations: dict[Unit, int] = field(default_factory=dict)
+    leaky: Leaky | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_each(*self.initial.values())
+        fits = self.formula.rows == len(self.initial) > 0 and self.formula.parameters.shape[1] == self.size
+        if not fits or not set(self.ports) <= set(self.initial):
+            raise InputError(f"the program of {self.name!r} does not fit its variables")
+
+    @classmethod
+    def of(cls, name: str, shape: tuple[int, ...], neuron: Neuron, dt: float) -> "Neurons":
+        if not isinstance(neuron, Neuron):
+            raise InputError(f"the model must be a neuron such as neuro.LIF(tau_mem=0.02), not {neuron!r}.")
+        model = type(neuron).__name__
+        if isinstance(neuron, LeakyModel) and type(neuron).step is LeakyModel.step:
+            neuron = neuron.in_ticks(shape, dt)
+        formula, initial, ports = trace(neuron, shape, dt)
+        leaky = neuron if type(neuron) is Leaky else None
+        fixed = type(neuron) is LoihiLIF or (leaky is not None and not leaky.adaptation_step.any())
+        return cls(
+            name=name,
+            shape=shape,
+            payload_bits=neuron.payload_bits,
+            model=model,
+            formula=formula,
+            initial=initial,
+            ports=tuple(ports),
+            operations={} if fixed else dict(+formula.program.work[0].per_neuron),
+            leaky=leaky,
+        )
+
+    @property
+    def fires(self) -> bool:
+        return self.formula.fires
+
+    def row(self, variable: str) -> int:
+        return list(self.initial).index(variable)

@@ -1,0 +1,198 @@
+"""The base of learning rules, and the limits under which a chip runs them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from neuro.errors import InputError, blame, require_count
+from neuro.network.arrays import Array
+from neuro.network.circuit.formulas import Real, Sheet
+from neuro.network.circuit.numbers import finite, not_negative, positive, single
+from neuro.network.circuit.plasticity import Event, Gate, Plasticity, Variable
+
+MAX_EPOCH = 2**16
+
+# From a synapse's variables by name, the amounts to add to some of them.
+Changes = Callable[[Mapping[str, Any]], dict[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """What a chip's learning engine can hold. The defaults are Loihi's widths.
+
+    Attributes:
+        weight_bits: Weights lie on 2^bits even steps from `w_min` to `w_max`.
+        trace_bits: Traces lie on 2^bits even steps from 0 to `trace_max`, where one spike adds 1.
+        stochastic: Rounds up with a chance equal to the fraction. Otherwise weights round to the
+            nearest step, and traces fade toward zero.
+        epoch: Changes are summed for this many ticks, and only then rounded and applied.
+    """
+
+    weight_bits: int = 8
+    trace_bits: int = 7
+    trace_max: float = 4.0
+    stochastic: bool = True
+    epoch: int = 1
+
+    def __post_init__(self) -> None:
+        with blame("Limits"):
+            require_count("weight_bits", self.weight_bits, most=24)
+            require_count("trace_bits", self.trace_bits, most=24)
+            require_count("epoch", self.epoch, most=MAX_EPOCH)
+            single("trace_max", positive("trace_max", self.trace_max))
+
+
+class Term(NamedTuple):
+    event: Event
+    changes: Changes
+    period: int = 1  # of a clock, in epochs
+
+
+class Grid(NamedTuple):
+    """The values that a synapse's variable may take. With a step of 0, all from low to high."""
+
+    low: float
+    high: float
+    step: float = 0.0
+
+    def moved(self, value: Any, change: Any, draw: Callable[[], Any]) -> Any:
+        """`draw` gives the offset that turns rounding down into the rounding wanted."""
+        if not self.step:
+            return np.clip(value + change, self.low, self.high)
+        steps = np.rint((value - self.low) / self.step) + np.floor(change / self.step + draw())
+        return np.clip(self.low + self.step * steps, self.low, self.high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule(ABC):
+    """Time constants are in seconds. Without `limits`, a rule runs in float64."""
+
+    w_min: float = 0.0
+    w_max: float = 1.0
+    limits: Limits | None = None
+
+    TAKES_PAYLOADS: ClassVar[bool] = False  # whether the source's spikes may be graded
+    LOIHI_ORDER: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        with blame(type(self).__name__):
+            for name, value in vars(self).items():
+                for prefix, check in (
+                    ("tau_", positive),
+                    ("a_", not_negative),
+                    ("a3_", not_negative),
+                    ("w_", finite),
+                    ("learning_rate", finite),
+                ):
+                    if name.startswith(prefix):
+                        object.__setattr__(self, name, single(name, check(name, value)))
+            if self.w_min >= self.w_max:
+                raise InputError(f"w_min is {self.w_min:g}, and must lie below w_max, {self.w_max:g}.")
+            if not isinstance(self.limits, Limits | None):
+                raise InputError(f"limits must be neuro.Limits(...) or None, not {self.limits!r}.")
+            self._check()
+
+    def _check(self) -> None:  # noqa: B027
+        """Refuse whatever else is wrong with the fields."""
+
+    @abstractmethod
+    def _describe(self, dt: float) -> tuple[list[Variable], list[Term]]:
+        """The variables other than the weight, and what each event adds to a synapse's own."""
+
+    def _grids(self) -> dict[str, Grid]:
+        steps = 2**self.limits.weight_bits - 1 if self.limits else np.inf
+        return {"w": Grid(self.w_min, self.w_max, (self.w_max - self.w_min) / steps)}
+
+    def _trace(self, name: str, event: Event, tau: float, dt: float) -> Variable:
+        """A trace that each spike raises by 1."""
+        trace = Variable(
+            name=name, home="axon" if event == "pre" else "target", tau=tau / dt, raised_by=event
+        )
+        return self._limited(trace, 1.0)
+
+    def _limited(self, variable: Variable, unit: float) -> Variable:
+        if not self.limits or not unit:
+            return variable
+        limit = self.limits.trace_max * unit
+        return replace(variable, step=limit / (2**self.limits.trace_bits - 1), limit=limit)
+
+    def on_grid(self, weights: Array) -> Array:
+        """Initial weights as the rule holds them. float32 may miss a bound by a rounding error."""
+        slack = 1e-6 * max(abs(self.w_min), abs(self.w_max))
+        outside = weights[(weights < self.w_min - slack) | (weights > self.w_max + slack)]
+        if outside.size:
+            raise InputError(
+                f"a weight of {outside[0]:g} lies outside the rule's {self.w_min:g} to {self.w_max:g}. "
+                "Change the weights, or w_min and w_max."
+            )
+        return np.asarray(self._grids()["w"].moved(weights.astype(np.float64), 0, lambda: 0))
+
+    def in_ticks(self, dt: float) -> Plasticity:
+        """Where changes wait for the end of an epoch, each lasting variable gets a `pending` one."""
+        others, terms = self._describe(dt)
+        variables = [Variable(name="w", home="synapse"), *others]
+        epoch = int(self.limits.epoch) if self.limits else 1
+        waiting = (
+            [v.name for v in variables if v.name in self._grids()] if epoch > 1 or self.LOIHI_ORDER else []
+        )
+        variables += [Variable(name=f"pending {name}", home="synapse") for name in waiting]
+
+        def commit(synapse: Mapping[str, Any]) -> dict[str, Any]:
+            pending = {name: synapse[f"pending {name}"] for name in waiting}
+            return pending | {f"pending {name}": -amount for name, amount in pending.items()}
+
+        gates = [self._gate(term._replace(period=term.period * epoch), variables, waiting) for term in terms]
+        gates += [self._gate(Term("commit", commit, epoch), variables, [])] if waiting else []
+        return Plasticity(
+            rule=type(self).__name__,
+            variables=tuple(variables),
+            gates=tuple(gates),
+            modulator=getattr(self, "modulator", None),
+            epoch=epoch,
+            stochastic=not self.limits or bool(self.limits.stochastic),
+            loihi_order=self.LOIHI_ORDER,
+        )
+
+    def _gate(self, term: Term, variables: list[Variable], waiting: list[str]) -> Gate:
+        """Traced twice: first to see which variables it uses, and then with only those as rows."""
+        grids = {v.name: Grid(-v.limit, v.limit, v.step) for v in variables if v.step} | self._grids()
+
+        def traced(synapse: _Rows) -> dict[str, Any]:
+            def draw() -> Any:
+                at_random = self.limits and self.limits.stochastic
+                return synapse.sheet.random(synapse.number()) if at_random else 0.5
+
+            results = {}
+            for name, change in term.changes(synapse).items():
+                held = f"pending {name}" if name in waiting else name
+                results[held] = (
+                    grids[held].moved(synapse[held], change, draw)
+                    if held in grids
+                    else synapse[held] + change
+                )
+            return results
+
+        traced(first := _Rows([]))
+        results = traced(rows := _Rows(first.names))
+        formula = rows.sheet.formula([*(results.get(name, rows[name]) for name in rows.names), rows.number()])
+        names = [variable.name for variable in variables]
+        return Gate(term.event, tuple(map(names.index, rows.names)), formula, term.period)
+
+
+class _Rows(dict[str, Real]):
+    """A formula's rows by name. A new name gets the next row, and the synapse's number comes last."""
+
+    def __init__(self, names: list[str]) -> None:
+        super().__init__()
+        self.sheet, self.names = Sheet((1,)), list(names)
+
+    def __missing__(self, name: str) -> Real:
+        if name not in self.names:
+            self.names.append(name)
+        return self.sheet.record("input", value=self.names.index(name))
+
+    def number(self) -> Real:
+        return self.sheet.record("input", value=len(self.names))

@@ -1,0 +1,133 @@
+"""Circuits for tests: random ones with every feature, and the CUBA benchmark's numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+import neuro
+
+DT = 1e-3
+
+
+@dataclass
+class Izhikevich(neuro.Neuron):
+    """A model as a user would write it, in millivolts and milliseconds."""
+
+    drive: float = 0.0
+    noise: float = 0.0
+
+    def step(self, cell):
+        ms = cell.dt * 1000
+        v, u = cell.state("v", -65.0), cell.state("u", -13.0)
+        drive = self.drive + (self.noise * cell.random() if self.noise else 0)
+        v, u = (
+            v + ms * (0.04 * v**2 + 5 * v + 140 - u + drive) + 8 * cell.input(),
+            u + ms * 0.02 * (0.2 * v - u),
+        )
+        fired = v >= 30
+        cell.update(v=np.where(fired, -65, np.maximum(v, -90)), u=np.where(fired, u + 8, u))
+        return fired
+
+
+def random_neuron(rng, size):
+    def each(low, high):
+        return rng.uniform(low, high, size if rng.random() < 0.3 else None)
+
+    firing = {
+        "v_threshold": each(0.6, 1.4),
+        "reset": rng.choice(["value", "subtract", "subtract late"]).item(),
+        "fires_when": rng.choice([">", ">="]).item(),
+        "refractory": rng.choice([0, 3 * DT]),
+        "bias": rng.choice([0, 0, 0.05]),
+    }
+    membrane = {
+        "tau_mem": each(0.003, 0.02),
+        "tau_syn": [None, 0.002, {"fast": 0.001, "slow": each(0.002, 0.01)}][rng.integers(3)],
+        "integration": rng.choice(["exact", "euler"]).item(),
+        "input_gain": 2.0,
+    }
+    return [
+        lambda: neuro.IF(**firing),
+        lambda: neuro.LIF(**firing, **membrane),
+        lambda: neuro.AdaptiveLIF(**firing, **membrane, adaptation=0.2, tau_adaptation=0.05),
+        lambda: neuro.Integrator(tau_mem=0.002, input_gain=0.02, sends=True),
+        lambda: neuro.SigmaDelta(threshold=0.3),
+        lambda: Izhikevich(drive=each(0, 6), noise=rng.choice([0, 5.0])),
+    ][rng.integers(6)]()
+
+
+def random_rule(rng, modulator):
+    limits = None
+    if rng.random() < 0.5:
+        limits = neuro.Limits(weight_bits=6, stochastic=rng.random() < 0.7, epoch=rng.choice([1, 4]))
+    common = {"w_min": -1, "w_max": 1, "limits": limits}
+    pair = {"a_plus": 0.05, "a_minus": 0.04, "tau_plus": 0.01, **common}
+    traces = {"x1": (2, 0.01), "y1": (2, 0.005), "y2": (1, 0.003)}
+    tagged = "dt = y0*x1 - x0*y1 - 2^-2*u1*t; dw = 2^-7*u0*t*y2 - 2^-6*x0*sgn(w)"
+    return [
+        lambda: neuro.STDP(**pair),
+        lambda: neuro.TripletSTDP(**pair, a3_plus=0.02, a3_minus=0.01),
+        lambda: neuro.RewardSTDP(**pair, modulator=modulator, tau_eligibility=0.03),
+        lambda: neuro.ErrorDriven(**common, modulator=modulator, learning_rate=0.02, window=(-70, 0.5)),
+        lambda: neuro.LoihiRule(tagged, traces=traces, modulator=modulator, **common),
+        lambda: neuro.LoihiRule("dd = y0*x1 - x0*(y1 + 1), dw = 2^-7*y0*(x1 - 1)", traces=traces, **common),
+    ][rng.integers(6)]()
+
+
+def random_circuit(seed, largest=150, learns=True):
+    """A network, and a function of (ticks, samples) that gives it a batch."""
+    rng = np.random.default_rng(seed)
+    net = neuro.Network(dt=DT)
+    net.input("spikes", 9)
+    net.input("noise", 20, rate=60.0)
+    net.input("signal", 1, payload_bits=8)
+    sizes, graded = {"spikes": 9, "noise": 20, "signal": 1}, {"signal"}
+    for name in "abc"[: rng.integers(1, 4)]:
+        sizes[name] = int(rng.integers(1, largest))
+        net.population(name, sizes[name], neuron := random_neuron(rng, sizes[name]))
+        if isinstance(neuron, neuro.Integrator | neuro.SigmaDelta):
+            graded.add(name)
+    names = list(sizes)
+    for target in names[3:]:
+        for source in ["noise", *rng.choice(names, 2).tolist()]:
+            shape = sizes[target], sizes[source]
+            weights = rng.uniform(-0.4, 1, shape) * (rng.random(shape) < rng.choice([0.05, 0.3, 1]))
+            weights = (weights / (shape[1] if source in graded else 1)).astype(rng.choice(["f4", "f8"]))
+            plastic = learns and not {source, target} & graded and rng.random() < 0.5
+            net.connect(
+                source,
+                target,
+                sparse.csr_array(weights) if rng.random() < 0.6 else weights,
+                delay=[0, 3, rng.integers(0, 9, shape)][rng.integers(3)],
+                rule=random_rule(rng, "signal") if plastic else None,
+                port=rng.choice(net[target].ports).item(),
+                same_tick=names.index(source) < names.index(target) and rng.random() < 0.4,
+            )
+
+    def batch(ticks, samples=1):
+        draw = np.random.default_rng(seed)
+        signal = draw.normal(size=(ticks, samples, 1)) * (draw.random((ticks, samples, 1)) < 0.2)
+        return {"spikes": draw.random((ticks, samples, 9)) < 0.1, "signal": signal}
+
+    return net, batch
+
+
+def everything(net):
+    """A `record` that asks for all there is."""
+    variables = [f"{p.name}.{name}" for p in net.populations for name in p.initial]
+    return [*net.sources, *variables, *(f"{p.name}.w" for p in net.projections if p.plasticity)]
+
+
+def assert_same_spikes(run, other):
+    assert run.spikes.keys() == other.spikes.keys()
+    for name in run.spikes:
+        np.testing.assert_array_equal(run.spikes[name].dense(), other.spikes[name].dense(), name)
+
+
+def assert_same(run, other):
+    assert_same_spikes(run, other)
+    assert run.states.keys() == other.states.keys()
+    for name in run.states:
+        np.testing.assert_array_equal(run.states[name], other.states[name], name)
+    assert run.activity.layers == other.activity.layers
