@@ -32,6 +32,12 @@ supports:
     source: >-
       Neurons are microcoded, and fixed-point norms have run on it (Abreu et al., arXiv:2503.18002,
       second-hand). That its microcode holds our 64-bit sums and tables is not known.
+  learning:
+    value: true
+    kind: assumed
+    source: >-
+      It learns on the chip (arXiv:2511.01553, abstract). That its engine can run any rule of ours, at
+      Loihi 1's cost, is not known.
 
 capacity:
   cores:
@@ -139,6 +145,18 @@ energy:
     source: >-
       A quarter of a 32-bit read from 8 KB of SRAM, and from 1 MB at the high end, in Horowitz, ISSCC 2014,
       45 nm (second-hand).
+  weight_update_pj:
+    value: 120
+    range: [25, 120]
+    kind: assumed
+    source: >-
+      Loihi 1's synapse update under STDP, pre-silicon, in Davies et al., IEEE Micro 38(1), 2018
+      (second-hand). The low end is one synaptic operation.
+  trace_update_pj:
+    value: 10.8
+    range: [2, 10.8]
+    kind: assumed
+    source: One neuron operation, as for program_add_pj. No figure for a trace was found.
 
 time:
   synop_ns:

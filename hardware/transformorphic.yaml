@@ -35,6 +35,10 @@ supports:
     value: true
     kind: derived
     source: By design, on the softmax and norm units.
+  learning:
+    value: true
+    kind: derived
+    source: By design. A rule runs on the units for neuron programs, and writes its core's own synapses.
 
 capacity:
   cores:
@@ -183,6 +187,22 @@ energy:
     range: [9.4, 230]
     kind: derived
     source: Each core sends and receives one message of one hop in each tick, at the costs above.
+  weight_update_pj:
+    value: 18.3
+    range: [5.8, 120]
+    kind: derived
+    source: >-
+      Reading a trace and a weight and writing the weight, as three 32-bit accesses to an 8 KB bank, with one
+      multiplication and addition at the costs above. The low end has one access, and an 8-bit
+      multiply-accumulate. The high end is Loihi 1's synapse update in Davies et al., IEEE Micro 38(1),
+      2018 (second-hand).
+  trace_update_pj:
+    value: 2.7
+    range: [2.7, 10.8]
+    kind: derived
+    source: >-
+      Reading and writing one byte, as for buffer_byte_pj, with an 8-bit multiplication in Horowitz, ISSCC
+      2014, 45 nm (second-hand). The high end is as for program_add_pj.
 
 time:
   synop_ns:

@@ -7,6 +7,7 @@ from neuro.errors import NeuroError
 
 if TYPE_CHECKING:
     from neuro.api import convert, estimate, from_nir, load, simulate, to_nir
+    from neuro.experiment.bench import Bench
     from neuro.experiment.runner import run
     from neuro.network.circuit.loihi import LoihiLIF
     from neuro.network.circuit.loihi_rule import LoihiRule
@@ -20,14 +21,16 @@ if TYPE_CHECKING:
     from neuro.network.network import Network
 
 __all__ = [
-    "IF", "LIF", "STDP", "AdaptiveLIF", "Convolution", "ErrorDriven", "Integrator", "Limits", "LoihiLIF",
-    "LoihiRule", "Network", "NeuroError", "Neuron", "Poisson", "Pooling", "RewardSTDP", "SigmaDelta",
-    "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "load", "run", "simulate", "to_nir",
+    "IF", "LIF", "STDP", "AdaptiveLIF", "Bench", "Convolution", "ErrorDriven", "Integrator", "Limits",
+    "LoihiLIF", "LoihiRule", "Network", "NeuroError", "Neuron", "Poisson", "Pooling", "RewardSTDP",
+    "SigmaDelta", "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "load", "run", "simulate",
+    "to_nir",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "api": ("convert", "estimate", "from_nir", "load", "simulate", "to_nir"),
+    "experiment.bench": ("Bench",),
     "experiment.runner": ("run",),
     "network.circuit.loihi": ("LoihiLIF",),
     "network.circuit.loihi_rule": ("LoihiRule",),

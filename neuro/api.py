@@ -1,5 +1,6 @@
 """The functions that users call. Each imports its front end or back end only when it is needed."""
 
+import sys
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
@@ -187,7 +188,7 @@ def _recorded(network: Pipeline, record: Iterable[str] | bool) -> list[str]:
 
 
 def estimate(
-    run: Run,
+    run: Any,
     device: str | PathLike[str],
     *,
     batch: int | None = None,
@@ -198,6 +199,7 @@ def estimate(
     """Price a run on a chip, or price its source model on a GPU.
 
     Args:
+        run: From `simulate`. Or a `brian2.Network` that has run, with a `SpikeMonitor` on each group.
         device: A bundled name such as `loihi2` or `h100`, or the path of a device file.
         batch: For a GPU, the samples that it runs at once. By default 1.
         runtime: For a GPU, `fused` (the default) or `eager`.
@@ -206,10 +208,19 @@ def estimate(
     """
     from neuro.cost import chip, devices, gpu
 
-    if not isinstance(run, Run):
-        raise InputError(f"run must come from neuro.simulate, not be a {type(run).__name__}.")
+    if _is_from_brian2(run):
+        from neuro.interop.brian.observing import observe
+
+        run = observe(run)
+    if not isinstance(run, PipelineRun | CircuitRun):
+        raise InputError(f"run must come from neuro.simulate or Brian2, not be a {type(run).__name__}.")
     description = devices.load(device if isinstance(device, str) else require_path("device", device))
     if isinstance(description, devices.Gpu):
+        if isinstance(run, CircuitRun):
+            raise InputError(
+                f"{description.name} is a GPU, which is priced on a network's non-spiking source. "
+                "This network has none. Choose a chip."
+            )
         batch = 1 if batch is None else batch
         return gpu.estimate(
             run.network.products, run.lengths, description, batch, runtime or "fused", precision
@@ -219,3 +230,11 @@ def estimate(
             f"batch, runtime and precision are for GPUs, and {description.name} is a chip. Leave them out."
         )
     return chip.estimate(run, description, thread_count(threads))
+
+
+def _is_from_brian2(run: object) -> bool:
+    brian2 = sys.modules.get("brian2")
+    parts = list(run) if isinstance(run, set | list | tuple) else [run]
+    return bool(
+        brian2 and parts and all(isinstance(part, brian2.Network | brian2.BrianObject) for part in parts)
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from neuro.errors import InputError, NeuroError
+from neuro.errors import InputError, NeuroError, require_choice
 
 if TYPE_CHECKING:
     from neuro.experiment.schema import Experiment
@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 
 ExperimentName = Annotated[
-    str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name: attn or offline.")
+    str, typer.Argument(metavar="EXPERIMENT", help="A YAML file, or a bundled name such as attn or stdp.")
 ]
 Settings = Annotated[
     list[str] | None,
@@ -42,7 +42,7 @@ def main(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run transformers as spikes, and price them on neuromorphic chips against GPUs."""
+    """Run transformers and other networks as spikes, and price them on neuromorphic chips."""
     # Torch, transformers and Numba make a million lasting objects. Scanning them again and again for
     # garbage, and once more on the way out, would take a fifth of a short run.
     gc.set_threshold(200_000)
@@ -79,17 +79,31 @@ def convert(
     """Convert an experiment's model, and save the spiking network."""
     with _mistakes_exit():
         read = _read(experiment, settings)
-        from neuro.experiment.study import Study
-        from neuro.files.atomic import require_writable
-        from neuro.network.storage import require_replaceable
+        from neuro.experiment import runner
         from neuro.report.progress import Progress
 
-        study, out = Study(read), out or Path(f"{read.name}.safetensors")
-        require_writable(out.parent)
-        require_replaceable(out)
-        with Progress().step("Converting") as step:
-            study.network(step.describe).save(out)
+        out = out or Path(f"{read.name}.safetensors")
+        runner.network_of(read, out, Progress()).save(out)
         typer.echo(f"Saved {out}.")
+
+
+@app.command()
+def export(
+    network: Annotated[Path, typer.Argument(metavar="FILE", help="A saved network.")],
+    kind: Annotated[str, typer.Option("--format", metavar="nir", help="The format to write.")] = "nir",
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where it goes.  [default: NAME.nir]")
+    ] = None,
+) -> None:
+    """Write a saved network for other tools, or refuse what their format cannot express."""
+    with _mistakes_exit():
+        require_choice("--format", kind, ["nir"])
+        from neuro import api
+        from neuro.interop.nir import exporting
+
+        exporting.require_replaceable(out := out or Path(f"{network.stem}.nir"))
+        api.to_nir(api.load(network), out)
+        typer.echo(f"Wrote {out}.")
 
 
 @app.command()

@@ -115,7 +115,7 @@ def test_counters_survive_when_there_are_too_many_spikes_to_keep(monkeypatch):
     monkeypatch.setattr(driver, "MOST_KEPT_BYTES", 100)
     dropped = neuro.simulate(net, batch(50), record="a")
     assert_same(kept, dropped)
-    with pytest.raises(neuro.NeuroError, match="too many spikes to keep.*resume"):
+    with pytest.raises(neuro.NeuroError, match=r"too many spikes to keep.*resume"):
         neuro.estimate(dropped, "loihi2")
 
 

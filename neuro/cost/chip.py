@@ -2,19 +2,32 @@
 
 import numpy as np
 
+from neuro.cost.circuit import usage as circuit_usage
+from neuro.cost.circuit.mapping import CircuitMapping
 from neuro.cost.devices import Chip
+from neuro.cost.layout import Layout
 from neuro.cost.ledger import WHOLE_DEVICE, Ledger
 from neuro.cost.mapping import Mapping
 from neuro.cost.peaks import RESOURCES
 from neuro.cost.usage import Usage, measure
-from neuro.engine.run import Run
+from neuro.engine.run import PipelineRun
+from neuro.engine.ticks.result import CircuitRun
 from neuro.network.arrays import Array
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.pipeline import Pipeline
 
 # These have rows of their own in a ledger, at the cost of any other message.
 PRICED_AS = {"partial_sum": "message", "reduction": "message"}
 
 
-def estimate(run: Run, chip: Chip, threads: int) -> Ledger:
+def layout(network: Pipeline | Circuit, chip: Chip) -> Layout:
+    """This is where a chip refuses a network."""
+    return Mapping.of(network, chip) if isinstance(network, Pipeline) else CircuitMapping.of(network, chip)
+
+
+def estimate(run: PipelineRun | CircuitRun, chip: Chip, threads: int) -> Ledger:
+    if isinstance(run, CircuitRun):
+        return price(circuit_usage.measure(CircuitMapping.of(run.network, chip), run), chip)
     return price(measure(Mapping.of(run.network, chip), run.levels, run.lengths, threads), chip)
 
 
@@ -37,7 +50,7 @@ def price(usage: Usage, chip: Chip) -> Ledger:
         counts,
         energies,
         seconds,
-        setup=(chip, mapping.network.products),
+        setup=(chip, mapping.identity),
         seconds_by_limit={name: float(span[1]) for name, span in by_limit.items()},
         cores=mapping.cores,
         chips=mapping.chips,

@@ -1,12 +1,12 @@
 """The schema of the files in `hardware/`. Every constant has a unit in its key, a kind and a source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from neuro.errors import InputError, suggestion
 from neuro.files import bundled
@@ -20,7 +20,9 @@ Text = Annotated[str, Field(min_length=1)]
 Event = Literal[
     "synop", "payload_bit", "synapse_write", "neuron_update", "idle_neuron", "program_add",
     "program_multiply", "program_lookup", "spike", "message", "hop", "chip_hop", "buffer_byte", "barrier",
+    "weight_update", "trace_update",
 ]  # fmt: skip
+_LEARNING_EVENTS = ("weight_update", "trace_update")  # which only a chip that learns must give
 
 
 class Sourced(Schema):
@@ -79,6 +81,7 @@ class Supports(Schema):
     graded_spikes: Support
     synapse_writes: Support
     neuron_programs: Support
+    learning: Support | None = None
 
 
 class Capacity(Schema):
@@ -109,20 +112,28 @@ class Energies(Schema):
     chip_hop_pj: Energy | None = None
     buffer_byte_pj: Energy | None = None
     barrier_pj: Energy | None = None
+    weight_update_pj: Energy | None = None
+    trace_update_pj: Energy | None = None
 
     @model_validator(mode="after")
     def _billed_once(self) -> Self:
-        billed = [*self.priced(), *(event for energy in self.priced().values() for event in energy.covers)]
+        self.require_billed(event for event in get_args(Event) if event not in _LEARNING_EVENTS)
         for event in get_args(Event):
-            if event not in billed:
-                raise ValueError(
-                    f"{event}_pj is missing. Add it, or list {event} under another constant's `covers`."
-                )
-            if billed.count(event) > 1:
+            if self._billed().count(event) > 1:
                 raise ValueError(
                     f"{event} would be billed twice. Remove {event}_pj, or take it out of `covers`."
                 )
         return self
+
+    def require_billed(self, events: Iterable[str]) -> None:
+        for event in events:
+            if event not in self._billed():
+                raise ValueError(
+                    f"{event}_pj is missing. Add it, or list {event} under another constant's `covers`."
+                )
+
+    def _billed(self) -> list[str]:
+        return [*self.priced(), *(event for energy in self.priced().values() for event in energy.covers)]
 
     def priced(self) -> dict[str, Energy]:
         return {event: energy for event in get_args(Event) if (energy := getattr(self, f"{event}_pj"))}
@@ -168,6 +179,13 @@ class Chip(Device):
     capacity: Capacity
     energy: Energies
     time: Times
+
+    @field_validator("energy")
+    @classmethod
+    def _learning_is_billed(cls, energy: Energies, checked: ValidationInfo) -> Energies:
+        learning = getattr(checked.data.get("supports"), "learning", None)
+        energy.require_billed(_LEARNING_EVENTS if learning and learning.value else ())
+        return energy
 
 
 class Runtime(Schema):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from neuro.cost.layout import SUM_BITS
 from neuro.cost.mapping import Fan, Mapping
 from neuro.cost.mesh import CHIP_LINKS, Routes
 from neuro.cost.partition import level_bytes
@@ -15,8 +16,6 @@ from neuro.network.arrays import Array
 from neuro.network.host import positions
 from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write, Written
 from neuro.network.timetable import Timetable
-
-_SUM_BITS = 64  # partial sums and reductions are exact
 
 
 class When(NamedTuple):
@@ -191,7 +190,7 @@ class LayerEvents:
                 homes + np.arange(len(homes)) % helpers + 1, homes[:, np.newaxis]
             )
             events = self._by_token(np.repeat(self.in_use, helpers, axis=1))
-            self._send("partial_sum", routes, self._own(self.timetable.window), events, _SUM_BITS)
+            self._send("partial_sum", routes, self._own(self.timetable.window), events, SUM_BITS)
             self.counts["program_add"] += int(events.sum())
             additions = self._by_token(helpers * self.in_use.max(axis=1))
             self.loads.append(Load("program_op", self._own(self.timetable.window), additions))
@@ -219,5 +218,5 @@ class LayerEvents:
                         mesh.route(start, end[:, np.newaxis]),
                         self._own(tick + delay),
                         events,
-                        _SUM_BITS,
+                        SUM_BITS,
                     )

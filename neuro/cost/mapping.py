@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuro.cost.devices import Chip
-from neuro.cost.mesh import Mesh, Routes
-from neuro.cost.partition import partition, total_cores
+from neuro.cost.layout import Layout, require_support
+from neuro.cost.mesh import Routes
+from neuro.cost.partition import partition
 from neuro.cost.tally import reach
-from neuro.errors import MappingError
 from neuro.network.arrays import Array
 from neuro.network.parts import Dense, Projection, Synaptic, Write
 from neuro.network.pipeline import Pipeline
@@ -24,33 +24,20 @@ class Fan:
     routes: Routes
 
 
-class Mapping:
-    """Where a network lies on chips of one shape. Unit costs play no part in it."""
+class Mapping(Layout):
+    """A pipeline on chips of one shape."""
 
     def __init__(self, network: Pipeline, chip: Chip) -> None:
+        super().__init__(chip, partition(network, chip), _features_used(network), network.products)
         # The network keeps its mappings, and a reference back would keep its weights past their use.
         self.network: Pipeline = weakref.proxy(network)
-        self.mesh = Mesh.of(chip.capacity)
-        self.address_bits = chip.capacity.address_bits.value
-        self.tilings = partition(network, chip)
-        self.cores = total_cores(self.tilings)
-        self.chips = -(-self.cores // self.mesh.cores_per_chip)
         self._fans: dict[Projection, Fan] = {}
         self._reaches: dict[Dense, Array] = {}
 
     @classmethod
     def of(cls, network: Pipeline, chip: Chip) -> "Mapping":
-        for feature, layer in features_used(network).items():
-            if not getattr(chip.supports, feature).value:
-                raise MappingError(
-                    f"{chip.name} does not support {feature}, which layer {layer!r} needs. "
-                    "Choose another chip, or set it to true with kind: assumed in a copy of the chip's file."
-                )
+        require_support(chip, _features_used(network))
         return network.derived(chip.capacity, lambda: cls(network, chip))
-
-    def words(self, payload_bits: int) -> int:
-        """The 32-bit words of a message."""
-        return -(-(self.address_bits + payload_bits) // 32)
 
     def fan(self, projection: Projection) -> Fan:
         if projection not in self._fans:
@@ -73,8 +60,7 @@ class Mapping:
         return self._reaches[projection]
 
 
-def features_used(network: Pipeline) -> dict[str, str]:
-    """Each feature that a network needs of a chip, with the first layer that needs it."""
+def _features_used(network: Pipeline) -> dict[str, str]:
     graded = [p.target for p in network.projections if network.code(p.source).kind == "graded"]
     writes = [p.target for p in network.projections if isinstance(p, Write)]
     layers = {

@@ -6,6 +6,7 @@ message goes along its row and then along its column.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -88,3 +89,76 @@ def _walk(
                 link = direction if leaves_chip else CHIP_LINKS + 4 * (x % columns * rows + y) + direction
                 links[x // columns, sender, link] += 1
                 x, y = x + dx, y + dy
+
+
+class LinkLoads:
+    """The words on every link in each of some ticks, for senders too many to route ahead of time.
+
+    Why it is fast: a route is two straight runs, so only their ends are marked, and one running sum
+    for each tick turns the marks into loads.
+    """
+
+    def __init__(self, mesh: Mesh, chips: int, ticks: int) -> None:
+        self._columns, self._places = mesh.columns, mesh.place(np.arange(chips * mesh.cores_per_chip))
+        # For each direction, place [x, y] stands for the link between it and the next higher place.
+        self._marks = np.zeros((4, ticks, chips * mesh.columns, mesh.rows), np.int64)
+
+    def send(self, events: Any, sources: Array, receivers: Any, words: int) -> tuple[int, int, int]:
+        """Return the messages, hops and chip hops of CSR `[ticks, senders]` to CSR `[senders, cores]`."""
+        happenings = (
+            events.indptr.astype(np.int64),
+            events.indices.astype(np.int64),
+            events.data.astype(np.int64),
+        )
+        return _mark(
+            happenings,
+            sources,
+            receivers.indptr,
+            receivers.indices,
+            self._places,
+            self._columns,
+            words,
+            self._marks,
+        )
+
+    def busiest(self) -> tuple[Array, Array]:
+        """In each tick, the most words on a link within a chip, and on one between chips."""
+        along, across = (
+            self._marks[[_EAST, _WEST]].cumsum(axis=2),
+            self._marks[[_NORTH, _SOUTH]].cumsum(axis=3),
+        )
+        leaving = np.s_[:, :, self._columns - 1 :: self._columns]
+        between = along[leaving].sum(axis=3).max(axis=(0, 2))
+        along[leaving] = 0
+        return np.maximum(along.max(axis=(0, 2, 3)), across.max(axis=(0, 2, 3))), between
+
+
+@kernel
+def _mark(
+    events: Any,
+    sources: Array,
+    starts: Array,
+    receivers: Array,
+    places: Any,
+    columns: int,
+    words: int,
+    marks: Array,
+) -> tuple[int, int, int]:
+    (tick_starts, senders, numbers), (xs, ys) = events, places
+    messages = hops = chip_hops = 0
+    for tick in range(len(tick_starts) - 1):
+        for event in range(tick_starts[tick], tick_starts[tick + 1]):
+            sender, load = senders[event], words * numbers[event]
+            x, y = xs[sources[sender]], ys[sources[sender]]
+            for receiver in receivers[starts[sender] : starts[sender + 1]]:
+                to_x, to_y = xs[receiver], ys[receiver]
+                along, across = _EAST if to_x > x else _WEST, _NORTH if to_y > y else _SOUTH
+                marks[along, tick, min(x, to_x), y] += load
+                marks[along, tick, max(x, to_x), y] -= load
+                marks[across, tick, to_x, min(y, to_y)] += load
+                marks[across, tick, to_x, max(y, to_y)] -= load
+                crossings = abs(to_x // columns - x // columns)
+                messages += numbers[event]
+                hops += load * (abs(to_x - x) + abs(to_y - y) - crossings)
+                chip_hops += load * crossings
+    return messages, hops, chip_hops

@@ -13,7 +13,7 @@ from neuro.network.parts import Direct, Pooled, Population, Synaptic, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
-_WORD_BYTES = 4  # of each sum, output and parameter that a neuron keeps
+WORD_BYTES = 4  # of each sum, output and parameter that a neuron keeps
 _SPLIT_MUST_SAVE = 1.25  # as a factor in cores, because partial sums cost messages
 
 
@@ -109,7 +109,7 @@ def _partition(network: Pipeline, chip: Chip, most_inputs: int) -> dict[str, Til
             Block.of(network, population),
             direct_inputs=sum(isinstance(p, Direct | Pooled) for p in network.into(population.name)),
             axons_out=sum(len(tilings[p.target].cuts) if isinstance(p, Synaptic) else 1 for p in leaving),
-            state_bytes=_WORD_BYTES
+            state_bytes=WORD_BYTES
             * (len(network.into(population.name)) + len(population.outputs) + len(population.parameters)),
             buffer_bytes=sum(
                 int(longest.buffered(p)[0]) * level_bytes(network.code(p.source).bits) for p in leaving

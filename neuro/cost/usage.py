@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from neuro.cost.events import LayerEvents
+from neuro.cost.layout import Layout
 from neuro.cost.ledger import WHOLE_DEVICE
 from neuro.cost.mapping import Mapping
 from neuro.cost.peaks import busiest
@@ -28,7 +29,7 @@ class Usage:
             between one sample and the next.
     """
 
-    mapping: Mapping
+    mapping: Layout
     samples: int
     counts: dict[tuple[str, str], int]
     peaks: Array

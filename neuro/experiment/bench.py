@@ -1,6 +1,7 @@
 """What an experiment's own function is given, to say which runs to price and what else to report."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,13 @@ from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import finite, single
 
 
+@dataclass
+class Findings:
+    scores: list[dict[str, Any]] = field(default_factory=list)
+    curves: list[dict[str, Any]] = field(default_factory=list)
+    images: dict[str, Array] = field(default_factory=dict)
+
+
 class Bench:
     """A function that trains or tests a network takes this as its argument `bench`.
 
@@ -19,11 +27,7 @@ class Bench:
     """
 
     def __init__(self, seed: int, bill: Callable[[CircuitRun, int], None]) -> None:
-        self.seed, self._bill = seed, bill
-        self._last: CircuitRun | None = None
-        self._scores: list[dict[str, Any]] = []
-        self._curves: list[dict[str, Any]] = []
-        self._images: dict[str, Array] = {}
+        self.seed, self.findings, self._bill = seed, Findings(), bill
 
     def price(self, run: CircuitRun, samples: int | None = None) -> None:
         """Add a run to the ledgers. The report draws the spikes and weights of the last one.
@@ -37,12 +41,11 @@ class Bench:
         if samples is not None:
             require_count("samples", samples, least=0)
         self._bill(run, run.activity.samples if samples is None else int(samples))
-        self._last = run
 
     def score(self, metric: str, value: float, note: str = "") -> None:
-        """Report a figure. The first goes into the verdict. One named `... accuracy` is a share of 1."""
+        """Report a figure. The first goes into the verdict. An `accuracy` or `success` is a share of 1."""
         with blame(f"bench.score({metric!r})"):
-            self._scores.append(
+            self.findings.scores.append(
                 {"metric": str(metric), "value": single("value", finite("value", value)), "note": str(note)}
             )
 
@@ -61,7 +64,7 @@ class Bench:
                     f"x has shape {places.shape}, and the lines {shapes}. Give each one value for each x."
                 )
         labels = {"title": str(title), "x_label": str(x_label), "y_label": str(y_label)}
-        self._curves.append(
+        self.findings.curves.append(
             labels | {"x": places.tolist(), "lines": {n: line.tolist() for n, line in values.items()}}
         )
 
@@ -71,4 +74,4 @@ class Bench:
             tiles = finite("images", images)
             if tiles.ndim != 3 or not tiles.size:
                 raise InputError(f"images have shape {tiles.shape}, and need [images, height, width].")
-        self._images[str(title)] = tiles
+        self.findings.images[str(title)] = tiles

@@ -11,7 +11,7 @@ import numpy as np
 
 from neuro.errors import InputError, first_line, suggestion
 from neuro.experiment import texts
-from neuro.experiment.schema import Data
+from neuro.experiment.schema import Data, Experiment
 from neuro.network.arrays import Array
 
 _BATCH_TOKENS = 1024
@@ -21,6 +21,15 @@ _TOKENIZED_AT_ONCE = 256
 class Batch(NamedTuple):
     inputs: Any
     labels: Array | None
+
+
+def read_section(experiment: Experiment, section: str) -> "Texts | Arrays":
+    document, spec = experiment.document, getattr(experiment.settings, section)
+    with document.blame(section, "path"):
+        if spec is None:
+            apart = ", apart from the data" if section == "calibration" else ""
+            raise InputError(f"{section} is missing. Add `{section}: {{path: FILE}}`{apart}.")
+        return read(document.path_at((section, "path"), spec.path), spec)
 
 
 def read(path: Path, spec: Data) -> "Texts | Arrays":

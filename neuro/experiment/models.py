@@ -1,26 +1,30 @@
-"""Finds and loads an experiment's model: from the hub, a folder, a Python function or a saved network."""
+"""Finds and loads an experiment's model: from the hub, a folder, a function, or a saved or NIR file."""
 
-import importlib.util
 import inspect
 import re
-import sys
-import traceback
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from neuro import api
-from neuro.errors import InputError, NeuroError, first_line, suggestion
-from neuro.experiment import pretrained
+from neuro.errors import InputError
+from neuro.experiment import functions, pretrained
+from neuro.experiment.bench import Bench
 from neuro.experiment.schema import Experiment, Model, ModelDescription, Task
 from neuro.files import bundled
 from neuro.files.document import Document, Key
+from neuro.network import storage
 from neuro.network.arrays import Array
+from neuro.network.circuit.circuit import Circuit
 from neuro.network.pipeline import Pipeline
 from neuro.network.source import label_names
 
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle")
+_KEYS_OF_ONE_KIND = {
+    **dict.fromkeys(("weights", "parameters"), ("function", "file.py:function")),
+    **dict.fromkeys(("dt", "reset"), ("nir", "file.nir")),
+}
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -85,22 +89,27 @@ class ModelSpec:
             )
             given = self.model.model_dump(exclude={"source"}, exclude_none=True)
             self._origin |= {key: (description, (key,)) for key in described.keys() - given.keys()}
+            if "parameters" in described.keys() & given.keys():
+                given["parameters"] = described["parameters"] | given["parameters"]
             self.model = Model(**described | given)
         with self._blame("source"):
             self.kind = self._kind()
+        self.is_circuit = self._is_circuit(has_calibration=experiment.settings.calibration is not None)
+        for key, (kind, form) in _KEYS_OF_ONE_KIND.items():
+            if getattr(self.model, key) is not None and self.kind != kind:
+                with self._blame(key):
+                    raise InputError(f"model.{key} goes with a source of the form {form}. Remove it.")
         with self._blame("weights"):
-            if self.model.weights and self.kind != "function":
-                raise InputError("model.weights goes with a source of the form file.py:function. Remove it.")
             if self.model.weights and not self._path("weights").is_file():
                 raise InputError(f"there is no file {self._path('weights')}. Check the path.")
 
     def load(self, seed: int) -> Source:
         with self._blame("source"):
             if self.kind == "network":
-                network = api.load(self._path("source"))
+                network = storage.read(self._path("source"), Pipeline)
                 source = Source(network=network, labels=network.labels, max_tokens=network.max_tokens)
             elif self.kind == "function":
-                source = Source(_build(*self._function(), seed))
+                source = Source(_build(*self._function(), self.model.parameters or {}, seed))
             else:
                 module = pretrained.load_model(self._location("source"), self.model.revision)
                 source = Source(module, architecture=pretrained.architecture(module))
@@ -114,6 +123,20 @@ class ModelSpec:
         source.task = self.model.task or pretrained.task(source.module)
         return source
 
+    def load_circuit(self, bench: Bench) -> Any:
+        """A circuit, unless a function returns something else."""
+        with self._blame("source"):
+            if self.kind == "function":
+                offered = {"bench": bench, "seed": bench.seed}
+                return functions.call(*self._function(), self.model.parameters or {}, offered)
+            if self.kind == "network":
+                return api.load(self._path("source"))
+            if self.model.dt is None:
+                raise InputError(
+                    "a NIR file does not store its tick. Add model.dt, in seconds, such as 1e-4."
+                )
+            return api.from_nir(self._path("source"), self.model.dt, reset=self.model.reset or "value")
+
     def tokenizer(self) -> Any:
         key = "tokenizer" if self.model.tokenizer else "source"
         if key == "source" and self.kind != "pretrained":
@@ -123,7 +146,16 @@ class ModelSpec:
                 self._location(key), self.model.revision if key == "source" else None
             )
 
-    def _kind(self) -> Literal["network", "function", "pretrained"]:
+    def _is_circuit(self, has_calibration: bool) -> bool:
+        """A function is not run to find out, since a torch model's needs torch seeded first."""
+        if self.kind == "network":
+            found = storage.format_of(self._path("source"))
+            return found is not None and found != Pipeline.FORMAT
+        return self.kind == "nir" or (
+            self.kind == "function" and not has_calibration and not self.model.weights
+        )
+
+    def _kind(self) -> Literal["network", "nir", "function", "pretrained"]:
         path, source = self._path("source"), self.model.source
         if re.search(r"\.py(:\w*)?$", source):
             file, function = self._function()
@@ -136,6 +168,8 @@ class ModelSpec:
                 f"{path} would have to be unpickled, which can run any code. Build the model in a function, "
                 "name it as file.py:function, and give a saved state_dict under model.weights."
             )
+        if path.suffix.lower() == ".nir":
+            return "nir"
         if path.is_file():
             return "network"
         if path.is_dir() and not (path / "config.json").is_file():
@@ -161,35 +195,16 @@ class ModelSpec:
         return str(self._path(key).resolve()) if self._path(key).is_dir() else str(getattr(self.model, key))
 
 
-def _build(file: Path, function: str, seed: int) -> Any:
-    """Run the user's own file, with its folder on the import path, and call the function."""
+def _build(file: Path, function: str, parameters: dict[str, Any], seed: int) -> Any:
     import torch
 
-    spec = importlib.util.spec_from_file_location(f"neuro_model_{file.stem}", file)
-    if spec is None or spec.loader is None:
-        raise InputError(f"{file} is not a Python file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, folder := str(file.resolve().parent))
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            spec.loader.exec_module(module)
-            functions = [name for name, value in vars(module).items() if callable(value)]
-            if function not in functions:
-                raise InputError(f"{file} has no function {function!r}. {suggestion(function, functions)}")
-            model = getattr(module, function)()
-    except NeuroError:
-        raise
-    except (Exception, SystemExit) as error:  # the user's code can raise anything
-        lines = [
-            frame.lineno
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == spec.origin
-        ]
-        place = f"{file}, line {lines[-1]}" if lines else file
-        raise InputError(f"{place} failed ({first_line(error)}). Correct it.") from error
-    finally:
-        sys.path.remove(folder)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = functions.call(file, function, parameters, offered={})
+    if isinstance(model, Circuit):
+        raise InputError(
+            f"{function} in {file} returns a network that is already spiking. Remove calibration."
+        )
     if not isinstance(model, torch.nn.Module):
         raise InputError(f"{function} in {file} must return a torch.nn.Module, not {type(model).__name__}.")
     return model

@@ -1,17 +1,20 @@
 """An experiment's devices, and their ledgers as batches stream past."""
 
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
 from neuro.cost import chip, control, devices, gpu, rates
 from neuro.cost.devices import Chip, Device, Gpu
+from neuro.cost.layout import Layout
 from neuro.cost.ledger import Ledger
-from neuro.cost.mapping import Mapping, features_used
-from neuro.engine.run import Run
+from neuro.engine.run import PipelineRun
+from neuro.engine.ticks.result import CircuitRun
 from neuro.errors import InputError
 from neuro.experiment.schema import Experiment
 from neuro.network.arrays import Array
+from neuro.network.circuit.circuit import Circuit
 from neuro.network.pipeline import Pipeline
 from neuro.report.verdict import best_batch
 
@@ -35,15 +38,22 @@ class Pricing:
         self._controls: dict[Chip, Ledger] = {}
         self._on_gpus: dict[tuple[Gpu, int, str], Ledger] = {}
 
-    def mappings(self, network: Pipeline) -> dict[str, Mapping]:
+    def mappings(self, network: Pipeline | Circuit) -> dict[str, Layout]:
         """The network on each chip. This is where a chip refuses it."""
         found = {}
         for index, (name, description) in enumerate(self.chips.items()):
             with self._experiment.document.blame("hardware", index):
-                found[name] = Mapping.of(network, description)
+                found[name] = chip.layout(network, description)
         return found
 
-    def add(self, run: Run, threads: int) -> None:
+    def add_circuit(self, run: CircuitRun, samples: int) -> None:
+        """It has no source model, so there is neither a GPU nor a control to price."""
+        for target in set(self.chips.values()):
+            _accumulate(
+                self._on_chips, target, replace(chip.estimate(run, target, threads=1), samples=samples)
+            )
+
+    def add(self, run: PipelineRun, threads: int) -> None:
         for target in {*self.chips.values(), self._ours}:
             _accumulate(self._on_chips, target, chip.estimate(run, target, threads))
         _accumulate(self._controls, self._ours, control.estimate(run, self._ours, threads))
@@ -56,7 +66,7 @@ class Pricing:
     def summary(self, network: Pipeline) -> dict[str, Any]:
         """The `hardware`, `baselines` and `control` sections of a result."""
         return {
-            "hardware": {name: self._chip(description, network) for name, description in self.chips.items()},
+            "hardware": self.chip_summary(network),
             "baselines": {name: self._gpu(description) for name, description in self.gpus.items()},
             "control": {
                 **_device(self._ours),
@@ -66,9 +76,14 @@ class Pricing:
             },
         }
 
-    def _chip(self, description: Chip, network: Pipeline) -> dict[str, Any]:
+    def chip_summary(self, network: Pipeline | Circuit) -> dict[str, Any]:
+        return {name: self._chip(description, network) for name, description in self.chips.items()}
+
+    def _chip(self, description: Chip, network: Pipeline | Circuit) -> dict[str, Any]:
         ledger = self._on_chips[description]
-        features = {name: getattr(description.supports, name) for name in features_used(network)}
+        features = {
+            name: getattr(description.supports, name) for name in chip.layout(network, description).features
+        }
         covered = {
             event: name for name, energy in description.energy.priced().items() for event in energy.covers
         }

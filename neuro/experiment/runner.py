@@ -1,13 +1,8 @@
 """Runs an experiment from its file to its report."""
 
-import platform
-import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,16 +13,21 @@ from neuro import api
 from neuro.engine.run import Activity
 from neuro.engine.threads import thread_count
 from neuro.errors import InputError
+from neuro.experiment import circuit_runner
+from neuro.experiment.circuit_study import CircuitStudy
+from neuro.experiment.clock import Clock
+from neuro.experiment.models import ModelSpec
+from neuro.experiment.provenance import FORMAT, provenance
 from neuro.experiment.quality import Quality
 from neuro.experiment.schema import Experiment
 from neuro.experiment.study import Study
 from neuro.files.atomic import require_writable
+from neuro.network.network import Network
 from neuro.network.pipeline import Pipeline
 from neuro.network.readout import as_rows
+from neuro.network.storage import require_replaceable
 from neuro.report.progress import Progress
 from neuro.report.verdict import Result, judge
-
-FORMAT = 1
 
 
 def run(
@@ -52,7 +52,23 @@ def default_folder(experiment: Experiment) -> Path:
 
 
 def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
-    study, clock = Study(experiment), _Clock()
+    model, clock = ModelSpec(experiment), Clock()
+    if model.is_circuit:
+        return circuit_runner.execute(CircuitStudy(experiment, model, clock), out, progress)
+    return _convert_and_run(Study(experiment, model), clock, out, progress)
+
+
+def network_of(experiment: Experiment, out: Path, progress: Progress) -> Network:
+    """An experiment's spiking network, if it can be saved as `out`."""
+    model = ModelSpec(experiment)
+    study = CircuitStudy(experiment, model, Clock()) if model.is_circuit else Study(experiment, model)
+    require_writable(out.parent)
+    require_replaceable(out)
+    with progress.step("Converting") as step:
+        return study.network(step.describe)
+
+
+def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) -> Result:
     require_writable(out)
     with clock.timing("convert"), progress.step("Converting") as step:
         network = study.network(step.describe)
@@ -67,27 +83,29 @@ def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
             activity += (added := _run_batch(study, network, inputs, batch.labels, quality, clock))
             step.advance(added.samples)
 
+    unused = ("calibration", "convert") if study.source.network else ()
     result: Result = {
         "format": FORMAT,
-        "name": experiment.name,
+        "name": study.experiment.name,
         "model": study.model.title,
         "quality": quality.summary(activity.samples) | {"truncated": study.data.truncated},
         "activity": _activity(activity, network),
         "conversion": _conversion(network),
         **study.pricing.summary(network),
         "timing_s": dict(clock.seconds),
-        "provenance": _provenance(study),
+        "provenance": provenance(study.experiment, study.model, study.source.revision, unused),
     }
     result |= judge(result)
     with progress.step("Writing the report"):
-        from neuro.report import folder
+        from neuro.report import folder, network_figures
 
-        folder.write(out, result, api.simulate(network, _last_sample(first)), mappings)
+        drawings = network_figures.drawings(result, api.simulate(network, _last_sample(first)), mappings)
+        folder.write(out, result, "transformer.html", drawings)
     return result
 
 
 def _run_batch(
-    study: Study, network: Pipeline, inputs: Any, labels: Any, quality: Quality, clock: "_Clock"
+    study: Study, network: Pipeline, inputs: Any, labels: Any, quality: Quality, clock: Clock
 ) -> Activity:
     """One batch, in a function of its own so that its levels are freed before the next."""
     with clock.timing("simulate"):
@@ -110,17 +128,6 @@ def _last_sample(inputs: Any) -> Any:
     return inputs[-1:] if isinstance(inputs, np.ndarray) else tuple(array[-1:] for array in inputs)
 
 
-class _Clock:
-    def __init__(self) -> None:
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[name] += time.perf_counter() - start
-
-
 def _activity(activity: Activity, network: Pipeline) -> dict[str, Any]:
     errors = network.conversion.layer_errors if network.conversion else {}
     layers = [
@@ -140,17 +147,4 @@ def _conversion(network: Pipeline) -> dict[str, Any]:
     measured = asdict(network.conversion) if network.conversion else {}
     return {key: value for key, value in measured.items() if key != "layer_errors"} | {
         "max_tokens": network.max_tokens
-    }
-
-
-def _provenance(study: Study) -> dict[str, Any]:
-    packages = ("neuro-sim", "numpy", "numba", "torch", "transformers")
-    resolved: dict[str, Any] = {"model": study.model.model.model_dump()}
-    if study.source.network:  # these played no part
-        resolved |= dict.fromkeys(("calibration", "convert"))
-    return {
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
-        "experiment": study.settings.model_dump(mode="json") | resolved,
-        "model_revision": study.source.revision,
-        "seed": study.settings.seed,
     }

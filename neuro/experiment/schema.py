@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 
 from neuro.errors import InputError
 from neuro.files import bundled
@@ -41,6 +41,9 @@ class Model(Schema):
     weights: Text | None = None
     tokenizer: Text | None = None
     task: Task | None = None
+    parameters: dict[str, JsonValue] | None = None
+    dt: Annotated[Number, Field(gt=0)] | None = None
+    reset: Literal["value", "subtract", "subtract late"] | None = None
 
 
 class ModelDescription(Model):
@@ -70,13 +73,19 @@ class Convert(Schema):
     max_tokens: Count | None = None
 
 
+class Simulate(Schema):
+    steps: Count | None = None
+    rate: Annotated[Number, Field(ge=0)] | None = None
+
+
 class Settings(Schema):
     format: Format = 1
     description: str = ""
     model: Model
-    data: Data
+    data: Data | None = None
     calibration: Calibration | None = None
     convert: Convert = Convert()
+    simulate: Simulate | None = None
     hardware: Annotated[Names, Field(min_length=1)] = ["loihi2", "transformorphic"]
     baselines: Names = ["h100", "jetson-orin-nano"]
     seed: Annotated[Integer, Field(ge=0, lt=2**32)] = 0
@@ -105,6 +114,12 @@ class Experiment:
     @property
     def name(self) -> str:
         return self.document.path.stem
+
+    def refuse_overrides(self, sections: tuple[str, ...], reason: str) -> None:
+        """A file may keep sections for another model, but a `--set` that changes nothing is a mistake."""
+        for key in self.document.overrides.values():
+            if key.startswith(sections):
+                raise InputError(f"--set {key}: {reason}. Leave it out.")
 
 
 def _expand_shorthands(content: dict[str, Any]) -> None:

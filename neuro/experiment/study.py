@@ -15,25 +15,17 @@ from neuro.network.source import USUAL_MAX_TOKENS
 class Study:
     """Making one reads and checks every file, and imports neither torch nor transformers."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self.experiment, self.settings = experiment, experiment.settings
+    def __init__(self, experiment: Experiment, model: ModelSpec) -> None:
+        self.experiment, self.settings, self.model = experiment, experiment.settings, model
         self.pricing = Pricing(experiment)
-        self.model = ModelSpec(experiment)
-        self.data = self._read("data")
-        self._calibration = None if self.model.kind == "network" else self._read("calibration")
+        self.data = data.read_section(experiment, "data")
+        self._calibration = None if model.kind == "network" else data.read_section(experiment, "calibration")
         self.source = Source()
-        for key in experiment.document.overrides.values():
-            if self.model.kind == "network" and key.startswith("convert"):
-                raise InputError(f"--set {key}: a saved network is already converted. Leave it out.")
-
-    def _read(self, section: str) -> data.Texts | data.Arrays:
-        document, spec = self.experiment.document, getattr(self.settings, section)
-        with document.blame(section, "path"):
-            if spec is None:
-                raise InputError(
-                    "calibration is missing. Add `calibration: {path: FILE}`, apart from the data."
-                )
-            return data.read(document.path_at((section, "path"), spec.path), spec)
+        if model.kind == "network":
+            experiment.refuse_overrides(("convert",), "a saved network is already converted")
+        if self.settings.simulate:
+            with experiment.document.blame("simulate"):
+                raise InputError("a converted network sets its own ticks. Remove simulate.")
 
     def network(self, announce: Callable[[str], None]) -> Pipeline:
         """Load the model, check the data against it, and convert it."""

@@ -5,7 +5,6 @@ import csv
 import json
 import warnings
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import matplotlib.style
@@ -13,35 +12,20 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from neuro.cost.mapping import Mapping
-from neuro.engine.run import PipelineRun
 from neuro.files.atomic import staged
-from neuro.report import cost_figures, network_figures, style, tables, wording
+from neuro.report import style, tables, wording
+from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
 
 
-def write(folder: Path, result: Result, sample: PipelineRun, mappings: dict[str, Mapping]) -> None:
-    """`sample` is the run of one sample, for the raster."""
-    drawings: dict[str, Callable[[], Figure]] = {
-        "comparison": partial(cost_figures.comparison, result),
-        "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),
-        "latency_by_batch": partial(cost_figures.by_batch, result, "latency"),
-        "energy_by_rate": partial(cost_figures.by_rate, result, "energy"),
-        "latency_by_rate": partial(cost_figures.by_rate, result, "latency"),
-        "energy_by_event": partial(cost_figures.energy_by_event, result),
-        "energy_by_layer": partial(network_figures.energy_by_layer, result),
-        "s_by_layer": partial(network_figures.s_by_layer, result),
-        "error_by_layer": partial(network_figures.error_by_layer, result),
-        "raster": partial(network_figures.raster, sample),
-        "mesh": partial(network_figures.mesh, result, mappings),
-    }
+def write(folder: Path, result: Result, template: str, drawings: dict[str, Callable[[], Figure]]) -> None:
     with staged(folder) as scratch:
         (scratch / "figures").mkdir()
         images = {name: _save(draw, scratch / "figures" / name) for name, draw in drawings.items()}
         (scratch / "result.json").write_text(
             json.dumps(result, indent=1, allow_nan=False) + "\n", encoding="utf-8"
         )
-        (scratch / "report.html").write_text(_page(result, images), encoding="utf-8")
+        (scratch / "report.html").write_text(_page(template, result, images), encoding="utf-8")
         _write_ledger(scratch / "ledger.csv", result)
 
 
@@ -57,7 +41,7 @@ def _save(draw: Callable[[], Figure], stem: Path) -> str:
     return f"data:image/png;base64,{base64.b64encode(stem.with_suffix('.png').read_bytes()).decode()}"
 
 
-def _page(result: Result, images: dict[str, str]) -> str:
+def _page(template: str, result: Result, images: dict[str, str]) -> str:
     environment = Environment(
         loader=PackageLoader("neuro.report"),
         autoescape=True,
@@ -71,8 +55,13 @@ def _page(result: Result, images: dict[str, str]) -> str:
         "plural": wording.plural,
     }
     settings = json.dumps(result["provenance"]["experiment"], indent=2, ensure_ascii=False)
-    return environment.get_template("report.html").render(
-        result=result, images=images, tables=tables, features=wording.FEATURES, settings=settings
+    return environment.get_template(template).render(
+        result=result,
+        images=images,
+        tables=tables,
+        summary=summary_of(result),
+        features=wording.FEATURES,
+        settings=settings,
     )
 
 

@@ -1,43 +1,51 @@
 """Figures that look inside the network: its layers, its spikes and its cores."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from neuro.cost.mapping import Mapping
+from neuro.cost.layout import Layout
 from neuro.engine.run import PipelineRun, recorded
-from neuro.network.arrays import Array
 from neuro.network.timetable import Timetable
-from neuro.report import style
+from neuro.report import cost_figures, mesh_figure, style
 from neuro.report.style import ROLE_COLOURS
 from neuro.report.verdict import Result
 from neuro.report.wording import ROLES, plural, short_layer
 
 _MOST_LABELS = 60
-_CHIPS_IN_A_ROW = 4
 _ZOOM_NEURONS, _ZOOM_TOKENS = 48, 4
 _OVERVIEW_NEURONS = 8
 
 
-def _boxes(
-    axes: Axes, left: Array, bottom: Array, width: float, height: Array | float, colours: Sequence[str]
-) -> None:
-    """Many rectangles as one artist, which draws far faster than `bar`."""
-    right, top = left + width, bottom + height
-    corners = np.array([[left, bottom], [right, bottom], [right, top], [left, top]]).transpose(2, 0, 1)
-    axes.add_collection(PolyCollection(list(corners), facecolors=colours, linewidths=0))
+def drawings(
+    result: Result, sample: PipelineRun, mappings: Mapping[str, Layout]
+) -> dict[str, Callable[[], Figure]]:
+    """All the figures of a transformer's report. `sample` is the run of one sample, for the raster."""
+    roles = {layer["layer"]: layer["role"] for layer in result["activity"]["layers"]}
+    colours = {name: ROLE_COLOURS[role] for name, role in roles.items()}
+    return {
+        "comparison": partial(cost_figures.comparison, result),
+        "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),
+        "latency_by_batch": partial(cost_figures.by_batch, result, "latency"),
+        "energy_by_rate": partial(cost_figures.by_rate, result, "energy"),
+        "latency_by_rate": partial(cost_figures.by_rate, result, "latency"),
+        "energy_by_event": partial(cost_figures.energy_by_event, result),
+        "energy_by_layer": partial(energy_by_layer, result),
+        "s_by_layer": partial(s_by_layer, result),
+        "error_by_layer": partial(error_by_layer, result),
+        "raster": partial(raster, sample),
+        "mesh": partial(mesh_figure.mesh, result, mappings, colours, _role_legend(roles.values())),
+    }
 
 
-def _role_legend(figure: Figure, roles: Iterable[str]) -> None:
+def _role_legend(roles: Iterable[str]) -> dict[str, str]:
     present = set(roles)
-    handles = [Patch(color=ROLE_COLOURS[role], label=name) for role, name in ROLES.items() if role in present]
-    figure.legend(handles=handles, loc="outside upper center", ncols=4)
+    return {name: ROLE_COLOURS[role] for role, name in ROLES.items() if role in present}
 
 
 def _layer_bars(layers: list[Result], panels: list[tuple[str, list[float]]]) -> tuple[Figure, list[Axes]]:
@@ -45,7 +53,7 @@ def _layer_bars(layers: list[Result], panels: list[tuple[str, list[float]]]) -> 
     all_axes = list(figure.subplots(len(panels), squeeze=False)[:, 0])
     places = np.arange(len(layers))
     for axes, (label, heights) in zip(all_axes, panels, strict=True):
-        _boxes(
+        style.boxes(
             axes,
             places - 0.4,
             0 * places,
@@ -63,7 +71,7 @@ def _layer_bars(layers: list[Result], panels: list[tuple[str, list[float]]]) -> 
     every = max(-(-len(layers) // _MOST_LABELS), 1)
     names = [short_layer(layer["layer"]) for layer in layers[::every]]
     all_axes[-1].set_xticks(places[::every], names, rotation=90, fontsize=7)
-    _role_legend(figure, (layer["role"] for layer in layers))
+    style.legend(figure, _role_legend(layer["role"] for layer in layers))
     return figure, all_axes
 
 
@@ -147,55 +155,5 @@ def raster(run: PipelineRun) -> Figure:
         zoom.legend(loc="upper center", ncols=2, borderaxespad=0, handletextpad=0)
     for axis in (overview.xaxis, zoom.xaxis, zoom.yaxis):
         axis.set_major_locator(MaxNLocator(6, integer=True))
-    _role_legend(figure, (run.network[name].role for name in trains))
+    style.legend(figure, _role_legend(run.network[name].role for name in trains))
     return figure
-
-
-def mesh(result: Result, mappings: dict[str, Mapping]) -> Figure:
-    rows = [-(-mapping.chips // _across(mapping)) for mapping in mappings.values()]
-    heights = [count * _CHIPS_IN_A_ROW / _across(m) for count, m in zip(rows, mappings.values(), strict=True)]
-    figure = style.figure(style.PAGE, 0.3 + sum(0.3 + 0.95 * height for height in heights))
-    panels = figure.subplots(len(mappings), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, (name, mapping) in zip(panels, mappings.items(), strict=True):
-        _draw_cores(axes, mapping)
-        chip = result["hardware"][name]
-        axes.set_title(f"{chip['title']}: {plural(chip['cores'], 'core')} on {plural(chip['chips'], 'chip')}")
-    _role_legend(figure, (layer["role"] for layer in result["activity"]["layers"]))
-    return figure
-
-
-def _across(mapping: Mapping) -> int:
-    """The chips to draw in a row."""
-    return max(_CHIPS_IN_A_ROW, int(mapping.chips**0.5) + 1)
-
-
-def _draw_cores(axes: Axes, mapping: Mapping) -> None:
-    """Each router is a unit square that its cores share."""
-    grid = mapping.mesh
-    cores = np.arange(mapping.chips * grid.cores_per_chip)
-    colours = [
-        ROLE_COLOURS[p.role]
-        for p in mapping.network.populations
-        for _ in range(mapping.tilings[p.name].cores)
-    ]
-    side = int(np.ceil(grid.cores_per_router**0.5))
-    column, row = grid.place(cores)
-    down, along = np.divmod(cores // grid.cores_per_chip, _across(mapping))
-    inner_y, inner_x = np.divmod(cores % grid.cores_per_chip % grid.cores_per_router, side)
-    pitch_x, pitch_y = grid.columns + 0.8, grid.rows + 0.8
-    x = along * pitch_x + column % grid.columns + 0.86 * inner_x / side
-    y = down * pitch_y + row + 0.86 * inner_y / side
-    _boxes(axes, x, y, 0.76 / side, 0.76 / side, colours + ["#e6e9ee"] * (len(cores) - len(colours)))
-    for first in cores[:: grid.cores_per_chip]:
-        corner = along[first] * pitch_x - 0.2, down[first] * pitch_y - 0.2
-        axes.add_patch(
-            Rectangle(
-                corner, grid.columns + 0.2, grid.rows + 0.2, fill=False, color=style.MUTED, linewidth=0.6
-            )
-        )
-    axes.set(
-        xlim=(-0.3, _across(mapping) * pitch_x - 0.6),
-        ylim=((down[-1] + 1) * pitch_y - 0.6, -0.3),
-        aspect="equal",
-    )
-    axes.set_axis_off()

@@ -1,12 +1,18 @@
 """The look of every figure: sized for a paper, in colours that colour-blind readers can tell apart."""
 
+from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from neuro.network.arrays import Array
 from neuro.report.verdict import Result
 from neuro.report.wording import si
 
@@ -85,3 +91,18 @@ def label_in(axis: Axis, unit: str) -> None:
         axis.set_major_locator(LogLocator(subs=(1.0,) if high > 100 * low else (1.0, 2.0, 5.0), numticks=8))
         axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: si(value, unit, 3) if value else "0"))
+
+
+def boxes(
+    axes: Axes, left: Array, bottom: Array, width: float, height: Array | float, colours: Sequence[str]
+) -> None:
+    """Many rectangles as one artist, which draws far faster than `bar`."""
+    right, top = left + width, bottom + height
+    corners = np.array([[left, bottom], [right, bottom], [right, top], [left, top]]).transpose(2, 0, 1)
+    axes.add_collection(PolyCollection(list(corners), facecolors=colours, linewidths=0))
+
+
+def legend(figure: Figure, colours: dict[str, str]) -> None:
+    figure.legend(
+        [Patch(color=colour) for colour in colours.values()], colours, loc="outside upper center", ncols=4
+    )

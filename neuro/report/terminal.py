@@ -7,9 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neuro.report import tables
+from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
-from neuro.report.wording import plural
 
 
 def show(result: Result, folder: Path) -> None:
@@ -20,23 +19,22 @@ def show(result: Result, folder: Path) -> None:
         printable = "".join(character if character.isprintable() else " " for character in words)
         return Text(printable.encode(console.encoding, "replace").decode(console.encoding), style)
 
-    activity = result["activity"]
-    size = f"{plural(activity['samples'], 'sample')}, {plural(activity['tokens'], 'token')}"
-    console.print(text(f"{result['model']}: {size}", "bold"), end="\n\n")
+    summary = summary_of(result)
+    console.print(text(f"{result['model']}: {summary.size(result)}", "bold"), end="\n\n")
     if description := result["provenance"]["experiment"]["description"]:
         console.print(text(description, "dim"), end="\n\n")
     figures = Table.grid(padding=(0, 2))
-    for name, value, note in tables.headline(result):
+    for name, value, note in summary.headline(result):
         figures.add_row(text(f"  {name}"), text(value, "bold"), text(note, "dim"))
     console.print(figures)
 
-    for header, rows in (tables.costs(result), tables.contests(result)):
+    for header, rows in summary.costs(result):
         table = Table(*header, box=box.SIMPLE_HEAD)
         for row in rows:
             table.add_row(*(Text("\n").join(map(text, _lines(cell))) for cell in row))
         if rows:
             console.print(table)
-    for caution in tables.cautions(result):
+    for caution in summary.cautions(result):
         console.print(text(caution, "yellow"))
     console.print(text(f"Report: {folder / 'report.html'}", "dim"), end="\n\n", soft_wrap=True)
     console.print(text(result["verdict"], "bold"), soft_wrap=True)

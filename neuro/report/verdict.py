@@ -116,16 +116,10 @@ def _quality(quality: Result) -> str:
 def _sentence(result: Result, comparisons: list[Result]) -> str:
     """About the first chip and the first GPU of the experiment."""
     chip = next(iter(result["hardware"].values()))
-    assumed = (
-        f", assuming {' and '.join(FEATURES[name] for name in chip['assumes'])}," if chip["assumes"] else ""
-    )
-    chips = plural(chip["chips"], f"{chip['title']} chip") + (
-        "" if chip["built"] else " (a proposal, never built)"
-    )
     sentence = (
         f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} "
-        f"{_quality(result['quality'])} at S = {result['activity']['s']:.2f}, and on {chips}{assumed} "
-        f"one sample takes an estimated {_cost(chip)}"
+        f"{_quality(result['quality'])} at S = {result['activity']['s']:.2f}, and on {place_in_words(chip)} "
+        f"one sample takes an estimated {cost_in_words(chip)}"
     )
     if not comparisons:
         return f"{sentence}."
@@ -136,12 +130,22 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
         names[comparison[key]["winner"]] for key in ("energy", "latency", "saturated_energy")
     )
     return (
-        f"{sentence}, against {_cost(gpu['batches'][0])} on one {gpu['title']} at batch 1 ({gpu['kind']}; "
+        f"{sentence}, against {cost_in_words(gpu['batches'][0])} on one {gpu['title']} at batch 1 ({gpu['kind']}; "
         f"{energy} on energy, {latency} on latency), while at full load it takes "
         f"{si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
         f"({saturated})."
     )
 
 
-def _cost(figures: Result) -> str:
+def cost_in_words(figures: Result) -> str:
     return f"{with_span(figures, 'energy', 'J')} and {si(figures['latency_s'], 's')}"
+
+
+def place_in_words(chip: Result) -> str:
+    assumed = (
+        f", assuming {' and '.join(FEATURES[name] for name in chip['assumes'])}," if chip["assumes"] else ""
+    )
+    chips = plural(chip["chips"], f"{chip['title']} chip") + (
+        "" if chip["built"] else " (a proposal, never built)"
+    )
+    return chips + assumed

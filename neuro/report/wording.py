@@ -10,12 +10,15 @@ FEATURES = {
     "graded_spikes": "graded spikes",
     "synapse_writes": "run-time writes of keys and values",
     "neuron_programs": "support for our neuron programs",
+    "learning": "support for this learning rule",
 }
 
 EVENTS = {
     "synop": "Synaptic operations",
     "payload_bit": "Multiplying by payloads",
     "synapse_write": "Writing keys and values",
+    "weight_update": "Weight updates",
+    "trace_update": "Trace updates",
     "neuron_update": "Neuron updates",
     "idle_neuron": "Idle neurons",
     "program_add": "Program additions",
@@ -34,7 +37,7 @@ EVENTS = {
 
 LIMITS = {
     "synop": "Synaptic operations",
-    "synapse_write": "Writing keys and values",
+    "synapse_write": "Writing synapses",
     "neuron": "Sweeping neurons",
     "program_op": "Neuron programs",
     "hop": "Links on a chip",

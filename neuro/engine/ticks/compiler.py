@@ -1,12 +1,13 @@
 """Compiles a circuit's formula to one machine function, which the tick loop calls by its address.
 
-Why it is fast: a block of neurons is one vector, every variable is read and written once, and nothing
+Why it is fast: neurons step four to a vector, every variable is read and written once, and nothing
 branches unless someone fires. No operation is fused or reordered, so results are NumPy's to the bit,
 but for the last bit of exp, log and tanh. The graph goes straight to LLVM, which takes milliseconds.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
@@ -20,7 +21,8 @@ from neuro.engine.vector import I8, I32, I64
 from neuro.network.program import Program, Step
 
 F64 = ir.DoubleType()
-_REALS = ir.VectorType(F64, BLOCK)
+_LANES = 4
+_REALS, _TRUTHS = ir.VectorType(F64, _LANES), ir.VectorType(ir.IntType(1), _LANES)
 _INTRINSICS = {
     "absolute": "fabs",
     **{name: name for name in ("floor", "rint", "trunc", "exp", "log", "sqrt", "tanh")},
@@ -34,7 +36,7 @@ class Arguments(NamedTuple):
     stride: Any
     parameters: Any  # address of [parameters, stride]
     constants: Any
-    blocks: Any  # address of the numbers of the blocks to step
+    spans: Any  # address of [count, 2]: the first and the end of each run of elements to step
     count: Any
     size: Any  # elements from here on are padding
     key: Any
@@ -54,9 +56,13 @@ def compiled(program: Program) -> Compiled:
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
     )
-    module = binding.parse_assembly(str(_Writer(program).write()))
+    # Volatile keeps LLVM from making masked stores, which are slow on AMD. llvmlite has no flag for it.
+    text = str(_Writer(program).write()).replace(f"store {_REALS}", f"store volatile {_REALS}")
+    module = binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=1))
+    tuning = binding.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = False
+    passes = binding.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
@@ -76,40 +82,73 @@ class _Writer:
         }
 
     def write(self) -> Any:
-        builder = self.builder
-        with builder.if_else(cgutils.is_not_null(builder, self.given.awake)) as branches:
-            for branch, may_rest in zip(branches, (True, False), strict=True):
-                with branch, cgutils.for_range(builder, self.given.count) as loop:
-                    self._block(
-                        builder.zext(builder.load(self._at(self.given.blocks, I32, loop.index)), I64),
-                        may_rest,
-                    )
+        builder, given = self.builder, self.given
+        with builder.if_else(cgutils.is_not_null(builder, given.awake)) as (may_rest, stays_awake):
+            with may_rest, self._each(BLOCK) as first:
+                draws_numbers = I64(sum(step.operator == "random" for step in self.program.steps))
+                busy = [
+                    self._step_and_compare(builder.add(first, I64(lane))) for lane in range(0, BLOCK, _LANES)
+                ]
+                awake = builder.zext(
+                    cgutils.is_not_null(builder, reduce(builder.or_, busy, draws_numbers)), I8
+                )
+                builder.store(awake, self._at(given.awake, I8, builder.udiv(first, I64(BLOCK))))
+            with stays_awake, self._each(_LANES) as first:
+                self._step_quickly(first)
         builder.ret(builder.load(self.spikes))
         return self.module
 
-    def _block(self, block: Any, may_rest: bool) -> None:
-        builder, first = self.builder, self.builder.mul(block, I64(BLOCK))
+    @contextmanager
+    def _each(self, stride: int) -> Iterator[Any]:
+        """Loop over the elements of all spans, `stride` at a time."""
+        builder = self.builder
+        with cgutils.for_range_slice(builder, I64(0), builder.shl(self.given.count, I64(1)), I64(2)) as (
+            at,
+            _,
+        ):
+            first, end = (
+                builder.load(self._at(self.given.spans, I64, builder.add(at, I64(i)))) for i in (0, 1)
+            )
+            with cgutils.for_range_slice(builder, first, end, I64(stride)) as (element, _):
+                yield element
+
+    def _step_quickly(self, first: Any) -> None:
+        builder, (*results, spike) = self.builder, self._outputs(first, {})
+        fired = self._bits(self._is_set(spike))
+        with builder.if_else(cgutils.is_not_null(builder, fired), likely=False) as (
+            someone_fires,
+            nobody_does,
+        ):
+            with someone_fires:
+                self._store(results, first)
+                self._log(self._without_padding(fired, first), first, spike)
+            with nobody_does:  # knowing that, LLVM drops the resets
+                self._store(self._outputs(first, {self.program.outputs[-1]: _truth(0)})[:-1], first)
+
+    def _step_and_compare(self, first: Any) -> Any:
+        """Also make negligible values zero. Return a bit for each neuron that changed or fired."""
+        builder, (*results, spike) = self.builder, self._outputs(first, {})
+        busy = fired = self._bits(self._is_set(spike))
+        for row, result in enumerate(map(self._real, results)):
+            small = builder.fcmp_ordered("<", self._intrinsic("fabs", result), _number(NEGLIGIBLE))
+            kept = builder.select(small, _number(0), result)
+            for other in (vector.load(builder, self._row(self.given.rows, row, first), F64, _LANES), kept):
+                busy = builder.or_(busy, self._bits(builder.fcmp_unordered("!=", result, other)))
+            vector.store(builder, self._row(self.given.rows, row, first), kept)
+        self._log(self._without_padding(fired, first), first, spike)
+        return self._without_padding(busy, first)
+
+    def _outputs(self, first: Any, known: dict[int, Any]) -> list[Any]:
         values: list[Any] = []
-        for step in self.program.steps:
-            values.append(self._step(step, [values[operand] for operand in step.operands], first))
-        *results, spike = (values[output] for output in self.program.outputs)
-        busy = fired = self._bits(builder.fcmp_ordered("!=", spike, _number(0)))
+        for position, step in enumerate(self.program.steps):
+            operands = [values[operand] for operand in step.operands]
+            values.append(known[position] if position in known else self._step(step, operands, first))
+        return [values[output] for output in self.program.outputs]
+
+    def _store(self, results: list[Any], first: Any) -> None:
         for row, result in enumerate(results):
-            place = self._row(self.given.rows, row, first)
-            if may_rest:
-                small = builder.fcmp_ordered("<", self._intrinsic("fabs", result), _number(NEGLIGIBLE))
-                kept = builder.select(small, _number(0), result)
-                for other in (vector.load(builder, place, F64, BLOCK), kept):
-                    busy = builder.or_(busy, self._bits(builder.fcmp_unordered("!=", result, other)))
-                vector.store(builder, place, kept)
-            elif self.program.steps[self.program.outputs[row]] != Step("input", value=row):
-                vector.store(builder, place, result)
-        if may_rest:
-            restless = ir.IntType(1)(any(step.operator == "random" for step in self.program.steps))
-            awake = builder.or_(cgutils.is_not_null(builder, self._without_padding(busy, first)), restless)
-            builder.store(builder.zext(awake, I8), self._at(self.given.awake, I8, block))
-        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, fired)):
-            self._log(self._without_padding(fired, first), first, spike)
+            if self.program.steps[self.program.outputs[row]] != Step("input", value=row):
+                vector.store(self.builder, self._row(self.given.rows, row, first), self._real(result))
 
     def _log(self, fired: Any, first: Any, spike: Any) -> None:
         builder, given = self.builder, self.given
@@ -119,18 +158,31 @@ class _Writer:
             lane = builder.cttz(bits, cgutils.true_bit)
             builder.store(builder.trunc(builder.add(first, lane), I32), self._at(given.fired, I32, place))
             with builder.if_then(cgutils.is_not_null(builder, given.payloads)):
-                builder.store(builder.extract_element(spike, lane), self._at(given.payloads, F64, place))
+                builder.store(
+                    builder.extract_element(self._real(spike), lane), self._at(given.payloads, F64, place)
+                )
             builder.store(builder.and_(bits, builder.sub(bits, I64(1))), left)
             builder.store(builder.add(place, I64(1)), self.spikes)
 
     def _step(self, step: Step, operands: list[Any], first: Any) -> Any:
+        """What can only be 0 or 1 is kept as a vector of bits, until it meets arithmetic."""
         builder = self.builder
+        if step.operator == "if_less":
+            a, b, then, otherwise = operands
+            tests_truth = (
+                self.program.steps[step.operands[0]] == Step("literal", value=0) and b.type == _TRUTHS
+            )
+            less = b if tests_truth else builder.fcmp_ordered("<", self._real(a), self._real(b))
+            if then.type == otherwise.type == _TRUTHS:
+                return builder.or_(builder.and_(less, then), builder.and_(builder.not_(less), otherwise))
+            return builder.select(less, self._real(then), self._real(otherwise))
+        operands = list(map(self._real, operands))
 
         def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:
             return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
         def loaded(table: Any) -> Any:
-            return vector.load(builder, self._row(table, step.value, first), F64, BLOCK)
+            return vector.load(builder, self._row(table, step.value, first), F64, _LANES)
 
         if step.operator in _INTRINSICS:
             return self._intrinsic(_INTRINSICS[step.operator], *operands)
@@ -138,7 +190,7 @@ class _Writer:
             "input": lambda: loaded(self.given.rows),
             "parameter": lambda: loaded(self.given.parameters),
             "constant": lambda: self.constants[step.value],
-            "literal": lambda: _number(step.value),
+            "literal": lambda: _truth(step.value),
             "random": lambda element: self._uniform(element, step.value),
             "add": builder.fadd,
             "subtract": builder.fsub,
@@ -146,17 +198,16 @@ class _Writer:
             "divide": builder.fdiv,
             "minimum": lambda a, b: if_less(b, a, b, a),
             "maximum": lambda a, b: if_less(a, b, b, a),
-            "if_less": if_less,
         }
         return forms[step.operator](*operands)
 
     def _uniform(self, element: Any, slot: int) -> Any:
         """The vector form of `draws.uniform`. Whole numbers under 2^52 convert through their bits."""
         builder, magic = self.builder, _number(2.0**52)
-        magic_bits = builder.bitcast(magic, ir.VectorType(I64, BLOCK))
+        magic_bits = builder.bitcast(magic, ir.VectorType(I64, _LANES))
 
         def each(number: Any) -> Any:
-            return vector.splat(I64, int(number), BLOCK)
+            return vector.splat(I64, int(number), _LANES)
 
         x = builder.xor(builder.bitcast(builder.fadd(element, magic), magic_bits.type), magic_bits)
         x = builder.add(builder.shl(x, each(draws.SLOT_BITS)), each(slot))
@@ -169,7 +220,7 @@ class _Writer:
     def _intrinsic(self, name: str, operand: Any) -> Any:
         kind = ir.FunctionType(_REALS, [_REALS])
         return self.builder.call(
-            cgutils.get_or_insert_function(self.module, kind, f"llvm.{name}.v{BLOCK}f64"), [operand]
+            cgutils.get_or_insert_function(self.module, kind, f"llvm.{name}.v{_LANES}f64"), [operand]
         )
 
     def _at(self, address: Any, element: Any, index: Any) -> Any:
@@ -180,17 +231,28 @@ class _Writer:
 
     def _spread(self, scalar: Any) -> Any:
         single = self.builder.insert_element(vector.splat(scalar.type, 0, 1), scalar, I32(0))
-        return vector.shuffle(self.builder, single, [0] * BLOCK)
+        return vector.shuffle(self.builder, single, [0] * _LANES)
+
+    def _real(self, value: Any) -> Any:
+        return self.builder.select(value, _number(1), _number(0)) if value.type == _TRUTHS else value
+
+    def _is_set(self, value: Any) -> Any:
+        return value if value.type == _TRUTHS else self.builder.fcmp_unordered("!=", value, _number(0))
 
     def _bits(self, flags: Any) -> Any:
-        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(BLOCK)), I64)
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(_LANES)), I64)
 
     def _without_padding(self, bits: Any, first: Any) -> Any:
         builder = self.builder
         real = builder.sub(self.given.size, first)
-        real = builder.select(builder.icmp_signed("<", real, I64(BLOCK)), real, I64(BLOCK))
+        for side, limit in ((">", I64(_LANES)), ("<", I64(0))):
+            real = builder.select(builder.icmp_signed(side, real, limit), limit, real)
         return builder.and_(bits, builder.sub(builder.shl(I64(1), real), I64(1)))
 
 
 def _number(value: float) -> Any:
-    return ir.Constant(_REALS, [float(value)] * BLOCK)
+    return ir.Constant(_REALS, [float(value)] * _LANES)
+
+
+def _truth(value: int) -> Any:
+    return ir.Constant(_TRUTHS, [value] * _LANES)

@@ -73,9 +73,18 @@ def _add(port: Any, targets: Any, weights: Any, low: int, high: int, payload: fl
     if targets[high - 1] - (high - 1) == shift:
         for synapse in range(low, high):
             port[synapse + shift] += payload * weights[synapse]
-    else:
-        for synapse in range(low, high):
-            port[targets[synapse]] += payload * weights[synapse]
+        return
+    in_fours = high - (high - low) % 4
+    for synapse in range(low, in_fours, 4):  # no two targets are the same, so all four can be read first
+        a, b, c, d = targets[synapse], targets[synapse + 1], targets[synapse + 2], targets[synapse + 3]
+        port[a], port[b], port[c], port[d] = (
+            port[a] + payload * weights[synapse],
+            port[b] + payload * weights[synapse + 1],
+            port[c] + payload * weights[synapse + 2],
+            port[d] + payload * weights[synapse + 3],
+        )
+    for synapse in range(in_fours, high):
+        port[targets[synapse]] += payload * weights[synapse]
 
 
 @kernel

@@ -12,7 +12,6 @@ import numpy as np
 from neuro.engine.ticks.addresses import call, flags, indices, kernel, list_flagged, longs, reals
 from neuro.engine.ticks.compiler import Arguments
 from neuro.engine.ticks.draws import at_tick, uniform
-from neuro.engine.ticks.state import BLOCK
 from neuro.engine.ticks.tables import Machine
 from neuro.network.circuit.plasticity import EVENTS, FINE_BITS
 
@@ -101,20 +100,21 @@ def _commit(machine: Machine, wire: Any, bank: Any, gate: Any, tick: int) -> Non
 @kernel
 def _enlist(wire: Any, by_axon: bool, element: int) -> Any:
     """Fill the three rows of `members` with the synapse, axon and target of each of an element's synapses."""
-    members, stride = longs(wire.members), wire.scratch_stride
+    row = 8 * wire.scratch_stride
+    synapses, axons, targets = longs(wire.members), longs(wire.members + row), longs(wire.members + 2 * row)
     if by_axon:
         first, end = longs(wire.lows)[element], longs(wire.highs)[element]
+        own_targets = indices(wire.targets + 4 * first)
         for place in range(end - first):
-            members[place], members[stride + place] = first + place, element
-            members[2 * stride + place] = indices(wire.targets)[first + place]
+            synapses[place], axons[place], targets[place] = first + place, element, own_targets[place]
     else:
         first, end = longs(wire.column_starts)[element], longs(wire.column_starts)[element + 1]
+        own_synapses, own_axons = (
+            longs(wire.column_synapses + 8 * first),
+            indices(wire.column_axons + 4 * first),
+        )
         for place in range(end - first):
-            members[place] = longs(wire.column_synapses)[first + place]
-            members[stride + place], members[2 * stride + place] = (
-                indices(wire.column_axons)[first + place],
-                element,
-            )
+            synapses[place], axons[place], targets[place] = own_synapses[place], own_axons[place], element
     return end - first
 
 
@@ -131,13 +131,14 @@ def _apply(machine: Machine, wire: Any, gate: Any, count: int, tick: int) -> Non
     numbers = reals(wire.scratch + 8 * stride * gate.rows)
     for place in range(count if gate.key else 0):
         numbers[place] = synapses[place]
+    longs(wire.scratch_span)[1] = count
     arguments = Arguments(
         rows=wire.scratch,
         stride=stride,
         parameters=0,
         constants=gate.constants,
-        blocks=wire.scratch_blocks,
-        count=(count + BLOCK - 1) // BLOCK,
+        spans=wire.scratch_span,
+        count=1,
         size=count,
         key=np.int64(at_tick(gate.key, tick)),
         fired=0,

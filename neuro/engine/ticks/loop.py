@@ -56,14 +56,14 @@ def _meet(shared: Any) -> None:
 def _sweep(bank: Any, step: int, tick: int) -> None:
     if bank.woken:
         _list_awake(bank)
-    logged, count, may_rest = longs(bank.starts)[step], bank.block_count, tick % REST_PERIOD == 0
+    logged, may_rest = longs(bank.starts)[step], tick % REST_PERIOD == 0
     arguments = Arguments(
         rows=bank.rows,
         stride=bank.stride,
         parameters=bank.parameters,
         constants=bank.constants,
-        blocks=bank.blocks,
-        count=count,
+        spans=bank.spans,
+        count=bank.span_count,
         size=bank.size,
         key=np.int64(at_tick(bank.key, tick)),
         fired=bank.fired + 4 * logged,
@@ -71,17 +71,29 @@ def _sweep(bank: Any, step: int, tick: int) -> None:
         awake=bank.awake if may_rest else 0,
     )
     longs(bank.starts)[step + 1] = logged + call(bank.formula, arguments)
-    if count:
-        bank.updates += BLOCK * (count - 1) + min(BLOCK, bank.size - BLOCK * indices(bank.blocks)[count - 1])
+    bank.updates += bank.awake_count
     if may_rest:
         _list_awake(bank)
 
 
 @kernel
 def _list_awake(bank: Any) -> None:
+    """Join neighbouring blocks that are awake into spans."""
     first, end = (bank.first + BLOCK - 1) // BLOCK, (bank.end + BLOCK - 1) // BLOCK
-    bank.block_count = list_flagged(bank.awake, first, end, bank.blocks)
-    bank.some_asleep, bank.woken = bank.block_count < end - first, False
+    blocks, spans, count, awake = (
+        indices(bank.blocks),
+        longs(bank.spans),
+        0,
+        list_flagged(bank.awake, first, end, bank.blocks),
+    )
+    for index in range(awake):
+        if not index or blocks[index] != blocks[index - 1] + 1:
+            spans[2 * count] = BLOCK * blocks[index]
+            count += 1
+        spans[2 * count - 1] = BLOCK * (blocks[index] + 1)
+    padding = max(spans[2 * count - 1] - bank.size, 0) if count else 0
+    bank.span_count, bank.awake_count = count, BLOCK * awake - padding
+    bank.some_asleep, bank.woken = awake < end - first, False
 
 
 @kernel

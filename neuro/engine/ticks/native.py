@@ -123,6 +123,7 @@ class _Layout:
             "key": self.stretch.streams.key(name),
             "awake": cells.awake,
             "blocks": np.empty(len(cells.awake), np.int32),
+            "spans": np.empty(len(cells.awake) + 1, np.int64),
             "woken": True,
             "some_asleep": True,
             "starts": np.zeros(self.stretch.steps + 1, np.int64),
@@ -201,7 +202,7 @@ class _Layout:
             "members": np.empty((len(HOMES), blocks * BLOCK), np.int64),
             "scratch": np.zeros((len(rule.variables) + 1, blocks * BLOCK)),
             "scratch_stride": blocks * BLOCK,
-            "scratch_blocks": np.arange(blocks, dtype=np.int32),
+            "scratch_span": np.zeros(2, np.int64),
         }
 
     def _variables(self, projection: Synapses, rule: Plasticity, held: Wires) -> Iterator[_Row]:

@@ -65,7 +65,7 @@ class _Tick:
     def _step(self, population: Neurons) -> None:
         cells = self.state.cells[population.name]
         *rows, spikes = self.evaluate(population.formula, cells.values, population.name)
-        values, fired = np.array(rows), np.abs(spikes) > 0
+        values, fired = np.array(rows), spikes != 0
         self.fired[population.name] = np.flatnonzero(fired), spikes[fired]
         self.updates[population.name] = int(np.repeat(cells.awake, BLOCK)[: population.size].sum())
         if self.number % REST_PERIOD == 0:

@@ -14,7 +14,7 @@ from neuro.network.circuit.populations import Neurons
 from neuro.network.circuit.synapses import Synapses
 
 BLOCK = 8  # neurons step, rest and wake in blocks of this many
-REST_PERIOD = 32  # once in this many ticks, blocks that did not change go to rest
+REST_PERIOD = 64  # once in this many ticks, blocks that did not change go to rest
 NEGLIGIBLE = 1e-30  # and smaller values become zero, so that decay ends
 _LINE_BYTES, _PAGE_BYTES = 64, 4096
 

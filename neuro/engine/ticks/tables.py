@@ -17,7 +17,7 @@ def _record(integers: str, reals: str = "") -> np.dtype[Any]:
 BANK = _record(
     "size first end waits "  # it waits for the other threads if same-tick spikes reach it
     "formula rows stride parameters constants key "
-    "awake blocks block_count some_asleep woken updates "
+    "awake blocks spans span_count awake_count some_asleep woken updates "
     "starts fired payloads room"  # its log of spikes, as in a Train, and the count that fills it
 )
 
@@ -30,7 +30,7 @@ WIRE = _record(
     "first_variable end_variable first_gate end_gate modulator commits loihi_order stochastic "
     "column_starts column_synapses column_axons "  # the synapses again, by target
     "touched_axons axon_count touched_targets chosen chosen_payloads "
-    "members scratch scratch_stride scratch_blocks"  # the synapses that a formula is run on, and its rows
+    "members scratch scratch_stride scratch_span"  # the synapses that a formula is run on, and its rows
 )
 
 VARIABLE = _record("home values fine coarse last_coarse raised_by key", "impulse step limit")

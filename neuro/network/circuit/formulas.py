@@ -165,14 +165,26 @@ def _less(a: Real, b: Real, then: Any = 1, otherwise: Any = 0) -> Real:
 
 
 def _where(condition: Real, then: Any, otherwise: Any) -> Real:
-    """A comparison that only feeds a choice becomes part of it, as it would on a chip."""
-    sheet, step = condition.sheet, condition.step
-    if step.operator == "literal":
-        return sheet.lift(then if step.value else otherwise)
-    if step.operator != "if_less":
+    sheet = condition.sheet
+    if condition.step.operator == "literal":
+        return sheet.lift(then if condition.step.value else otherwise)
+    if not _is_truth(sheet.steps, condition.position):
         return _less(sheet.lift(0), abs(condition), then, otherwise)
-    a, b, *branches = (Real(sheet, operand) for operand in step.operands)
-    return _less(a, b, *(_where(branch, then, otherwise) for branch in branches))
+    if sheet.lift(then).is_literally(1) and sheet.lift(otherwise).is_literally(0):
+        return condition
+    return _less(sheet.lift(0), condition, then, otherwise)
+
+
+def _is_truth(steps: Sequence[Step], position: int) -> bool:
+    """Whether a step can only be 0 or 1."""
+    waiting, seen = [position], {position}
+    while waiting:
+        step = steps[waiting.pop()]
+        if step.operator not in ("literal", "if_less"):
+            return False
+        waiting += set(step.operands[2:]) - seen
+        seen.update(step.operands[2:])
+    return True
 
 
 def _power(base: Any, exponent: Any) -> Any:

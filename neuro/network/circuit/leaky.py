@@ -1,6 +1,7 @@
 """The integrate-and-fire family in discrete time. IF, LIF, their kin and NIR's neurons all become this."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,8 +15,7 @@ Comparison = Literal[">", ">="]
 REAL_PAYLOAD_BITS = 16  # what a chip is taken to send for a real number
 
 
-def _zero() -> Any:
-    return field(default_factory=lambda: np.zeros(1))
+_zero = partial(np.zeros, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,16 @@ class Leaky(Neuron):
 
     decay: Stored
     currents: tuple[Current, ...]
-    drive: Stored = _zero()
-    bias: Stored = _zero()
-    v_init: Stored = _zero()
+    drive: Stored = field(default_factory=_zero)
+    bias: Stored = field(default_factory=_zero)
+    v_init: Stored = field(default_factory=_zero)
     threshold: Stored | None = None
     fires_when: Comparison = ">"
     reset: Reset = "value"
-    v_reset: Stored = _zero()
-    refractory: Stored = _zero()
-    adaptation_step: Stored = _zero()
-    adaptation_decay: Stored = _zero()
+    v_reset: Stored = field(default_factory=_zero)
+    refractory: Stored = field(default_factory=_zero)
+    adaptation_step: Stored = field(default_factory=_zero)
+    adaptation_decay: Stored = field(default_factory=_zero)
     payload_bits: int = 0
 
     def step(self, cell: Cell) -> Any:
@@ -81,7 +81,7 @@ class Leaky(Neuron):
         after_spike = {"value": self.v_reset, "subtract": v - threshold, "subtract late": v}[self.reset]
         cell.update(v=np.where(fired, after_spike, np.where(held, before, v)))
         if self.refractory.any():
-            cell.update(refractory=np.where(fired, self.refractory, np.maximum(wait - 1, 0)))
+            cell.update(refractory=np.where(fired, self.refractory, np.where(held, wait - 1, 0)))
         if self.adaptation_step.any():
             cell.update(adaptation=np.where(fired, adaptation + self.adaptation_step, adaptation))
         return fired

@@ -87,6 +87,7 @@ class Plasticity:
         rule: The name of its class.
         variables: The first is the weight.
         modulator: The population or input that gives a third factor.
+        limited: Whether it runs under a chip's limits.
         stochastic: Whether fading on a grid rounds at random, or else toward zero.
         loihi_order: All traces rise before any formula runs, and `pre` and `post` run theirs only
             for the first spike of an epoch.
@@ -97,6 +98,7 @@ class Plasticity:
     gates: tuple[Gate, ...]
     modulator: str | None = None
     epoch: int = 1
+    limited: bool = False
     stochastic: bool = True
     loihi_order: bool = False
 

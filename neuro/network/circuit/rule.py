@@ -152,6 +152,7 @@ class Rule(ABC):
             gates=tuple(gates),
             modulator=getattr(self, "modulator", None),
             epoch=epoch,
+            limited=self.limits is not None,
             stochastic=not self.limits or bool(self.limits.stochastic),
             loihi_order=self.LOIHI_ORDER,
         )

@@ -109,9 +109,12 @@ class Wiring:
     def by_synapse(self, by_axon: Array) -> Array:
         return np.repeat(by_axon, np.diff(self.starts))
 
+    def by_source(self, values: Array) -> sparse.csc_array:
+        """A value for each synapse, as `(post, pre)`. It shares our arrays, so it is only to be read."""
+        return sparse.csc_array((values, self.targets, self.source_starts), self.shape)
+
     def matrix(self, values: Array) -> sparse.csr_array:
-        """A value for each synapse, as `(post, pre)`."""
-        return sparse.csc_array((values, self.targets, self.source_starts), self.shape).tocsr()
+        return self.by_source(values).tocsr()
 
     def as_given(self, values: Array) -> Any:
         return self.matrix(values).toarray() if self.dense else self.matrix(values)

@@ -1,0 +1,3 @@
+format: 1
+description: The CUBA benchmark, a recurrent network of LIF neurons with synaptic currents.
+source: cuba.py:build

@@ -1,0 +1,77 @@
+"""Runs an experiment on a circuit, and gathers its result."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from neuro.experiment.circuit_study import CircuitStudy
+from neuro.experiment.provenance import FORMAT, provenance
+from neuro.files.atomic import require_writable
+from neuro.network.circuit.circuit import Circuit
+from neuro.report import circuit_summary
+from neuro.report.progress import Progress
+from neuro.report.verdict import Result
+
+
+def execute(study: CircuitStudy, out: Path, progress: Progress) -> Result:
+    require_writable(out)
+    with progress.step("Simulating and pricing") as step:
+        last = study.run(step.describe)
+    network, findings, activity = last.network, study.bench.findings, study.activity
+    headline = findings.scores[0] if findings.scores else {}
+    asked_for_gpus = "baselines" in study.settings.model_fields_set
+    result: Result = {
+        "format": FORMAT,
+        "name": study.experiment.name,
+        "model": study.model.title,
+        "quality": {
+            "samples": study.samples,
+            "metric": headline.get("metric", "").lower() or None,
+            "spiking": headline.get("value"),
+        }
+        | dict.fromkeys(("source", "agreement", "kl")),
+        "scores": findings.scores,
+        "curves": findings.curves,
+        "activity": asdict(activity)
+        | {"samples": study.samples, "ticks": study.ticks, "s": None}
+        | {"layers": [{"layer": name, **asdict(counts)} for name, counts in activity.layers.items()]},
+        "circuit": _parts(network),
+        "hardware": study.pricing.chip_summary(network),
+        "baselines": {},
+        "baselines_left_out": list(study.pricing.gpus) if asked_for_gpus else [],
+        "comparisons": [],
+        "timing_s": dict.fromkeys(("convert", "simulate", "cost"), 0.0) | study.clock.seconds,
+        "provenance": provenance(
+            study.experiment, study.model, None, unused=("calibration", "convert", "baselines")
+        ),
+    }
+    result["verdict"] = circuit_summary.sentence(result)
+    with progress.step("Writing the report"):
+        from neuro.report import circuit_figures, folder
+
+        drawings = circuit_figures.drawings(result, last, findings.images, study.pricing.mappings(network))
+        folder.write(out, result, "circuit.html", drawings)
+    return result
+
+
+def _parts(network: Circuit) -> dict[str, Any]:
+    models = {population.name: population.model for population in network.populations}
+    return {
+        "dt": network.dt,
+        "populations": [
+            {"name": name, "model": models.get(name), "size": part.size}
+            for name, part in network.sources.items()
+        ],
+        "projections": [
+            {
+                "name": projection.name,
+                "source": projection.source,
+                "target": projection.target,
+                "synapses": len(projection.wiring.targets),
+                "longest_delay": projection.longest_delay,
+                "rule": projection.plasticity and projection.plasticity.rule,
+                "limited": bool(projection.plasticity and projection.plasticity.limited),
+            }
+            for projection in network.projections
+        ],
+    }

@@ -1,0 +1,151 @@
+"""An experiment on a circuit: from a NIR file, a saved network or the user's function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from neuro import api
+from neuro.engine.run import Activity
+from neuro.engine.ticks.result import CircuitRun
+from neuro.errors import InputError, blame
+from neuro.experiment import data
+from neuro.experiment.bench import Bench
+from neuro.experiment.clock import Clock
+from neuro.experiment.models import ModelSpec
+from neuro.experiment.pricing import Pricing
+from neuro.experiment.schema import Experiment
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.stimuli import Poisson
+
+_NUMBERS_IN_A_BATCH = 2**23
+
+
+class CircuitStudy:
+    """Either the model's function runs the network itself, on a `Bench`, or it is run here on the data."""
+
+    def __init__(self, experiment: Experiment, model: ModelSpec, clock: Clock) -> None:
+        self.experiment, self.settings, self.model, self.clock = experiment, experiment.settings, model, clock
+        self.pricing = Pricing(experiment)
+        self.activity, self.samples, self.ticks = Activity(), 0, 0
+        self.last: CircuitRun | None = None
+        self.bench = Bench(self.settings.seed, self._bill)
+        self._announce: Callable[[str], None] = lambda _: None
+        experiment.refuse_overrides(("convert", "calibration"), "this network is already spiking")
+        self._data = data.read_section(experiment, "data") if self.settings.data else None
+        if isinstance(self._data, data.Texts):
+            with experiment.document.blame("data", "path"):
+                raise InputError(
+                    "this network takes spikes, not text. Give an .npz of [samples, ticks, neurons]."
+                )
+
+    def network(self, announce: Callable[[str], None]) -> Circuit:
+        """As it was built, or as its function left it."""
+        self._announce = announce
+        with self.clock.timing("convert"):
+            built = self.model.load_circuit(self.bench)
+        if self.last:
+            self.clock.seconds["simulate"] += self.clock.seconds.pop("convert")
+            return self.last.frozen()
+        if isinstance(built, Circuit):
+            return built
+        with self.experiment.document.blame("model", "source"):
+            if hasattr(built, "state_dict"):
+                raise InputError(
+                    "calibration is missing. Add `calibration: {path: FILE}`, apart from the data."
+                )
+            raise InputError(
+                "the function must return a neuro.Network or a torch.nn.Module, or else call bench.price on a run. "
+                f"It returned {type(built).__name__}."
+            )
+
+    def run(self, announce: Callable[[str], None]) -> CircuitRun:
+        """Return the last run that was priced."""
+        network = self.network(announce)
+        if self.last is None:
+            self.pricing.mappings(network)
+            with self.clock.timing("simulate"):
+                if isinstance(self._data, data.Arrays):
+                    self._on_data(network, self._data)
+                else:
+                    self._freely(network)
+        elif self._data or self.settings.simulate:
+            with self.experiment.document.blame("data" if self._data else "simulate"):
+                raise InputError("the model's function runs the network itself. Remove this section.")
+        if not self.samples or self.last is None:
+            raise InputError("Every run was priced with samples=0. Count at least one.")
+        return self.last
+
+    def _freely(self, network: Circuit) -> None:
+        wanted = self.settings.simulate
+        with self.experiment.document.blame("simulate"):
+            if wanted is None or wanted.steps is None:
+                raise InputError(
+                    "nothing says how long to run. Add `simulate: {steps: N}`, or `data: FILE.npz`."
+                )
+            self.bench.price(self._simulate(network, {}, self.settings.seed))
+
+    def _on_data(self, network: Circuit, arrays: data.Arrays) -> None:
+        """A class is the output neuron with the largest sum over ticks. A tie counts as wrong."""
+        classes = network[network.readout].size if network.readout else 0
+        if arrays.written_labels is not None and not classes:
+            raise InputError(
+                f"{arrays.path} has labels, but the network has no output. Name one with `output`."
+            )
+        arrays.match_labels([str(index) for index in range(classes)])
+        given, correct = self._by_input(network, arrays), 0
+        size = max(_NUMBERS_IN_A_BATCH // sum(array[0].size for array in given.values()), 1)
+        if network.learns:
+            size = len(arrays)  # so that each sample starts from the weights of the one before
+        for first in range(0, len(arrays), size):
+            batch = {name: array[first : first + size].swapaxes(0, 1) for name, array in given.items()}
+            with blame(str(arrays.path)):
+                run = self._simulate(network, batch, self.settings.seed + (first << 32))
+            self.bench.price(run)
+            if arrays.labels is not None and run.output is not None:
+                sums = run.output.sum(axis=0).reshape(-1, classes)
+                best = sums == sums.max(axis=1, keepdims=True)
+                correct += np.sum(
+                    best[np.arange(len(best)), arrays.labels[first : first + size]] & (best.sum(axis=1) == 1)
+                )
+        if arrays.labels is not None:
+            self.bench.score("Accuracy", correct / len(arrays), "a tie counts as wrong")
+
+    def _by_input(self, network: Circuit, arrays: data.Arrays) -> dict[str, Any]:
+        names = [source.name for source in network.inputs]
+        given = (
+            dict(zip(names, arrays.inputs.values(), strict=True))
+            if len(names) == len(arrays.inputs) == 1
+            else arrays.inputs
+        )
+        for name, array in given.items():
+            if name not in names:
+                raise InputError(
+                    f"{arrays.path} has the array {name!r}, but the network's inputs are {names}."
+                )
+            if (
+                array.shape[2:] not in (network.sources[name].shape, (network.sources[name].size,))
+                or not array.size
+            ):
+                wanted = ", ".join(map(str, network.sources[name].shape))
+                raise InputError(
+                    f"{arrays.path}: {name} has shape {array.shape}, and needs [samples, ticks, {wanted}]."
+                )
+        return given
+
+    def _simulate(self, network: Circuit, batch: dict[str, Any], seed: int) -> CircuitRun:
+        steps, rate = (
+            (self.settings.simulate.steps, self.settings.simulate.rate)
+            if self.settings.simulate
+            else (None, None)
+        )
+        at_random = {source.name: Poisson(rate) for source in network.inputs if rate is not None}
+        return api.simulate(network, at_random | batch, steps=steps, seed=seed)
+
+    def _bill(self, run: CircuitRun, samples: int) -> None:
+        with self.clock.timing("cost"):
+            self.pricing.mappings(run.network)
+            self.pricing.add_circuit(run, samples)
+        self.activity, self.last = self.activity + run.activity, run
+        self.samples, self.ticks = self.samples + samples, self.ticks + run.steps * run.activity.samples
+        self._announce(f"{self.ticks:,} ticks")

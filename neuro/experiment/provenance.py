@@ -1,0 +1,25 @@
+"""What a result says of its own origin."""
+
+import platform
+from collections.abc import Iterable
+from importlib.metadata import version
+from typing import Any
+
+from neuro.experiment.models import ModelSpec
+from neuro.experiment.schema import Experiment
+
+FORMAT = 1  # of result.json
+_PACKAGES = ("neuro-sim", "numpy", "numba", "torch", "transformers")
+
+
+def provenance(
+    experiment: Experiment, model: ModelSpec, revision: str | None, unused: Iterable[str]
+) -> dict[str, Any]:
+    """`unused` names the sections that played no part."""
+    resolved = {"model": model.model.model_dump(mode="json")} | dict.fromkeys(unused)
+    return {
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "experiment": experiment.settings.model_dump(mode="json") | resolved,
+        "model_revision": revision,
+        "seed": experiment.settings.seed,
+    }

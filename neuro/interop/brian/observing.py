@@ -1,0 +1,240 @@
+"""Turns a finished Brian2 simulation into a run that can be priced, from its synapses and spike monitors.
+
+Only the network's shape and its spikes are taken. Its equations are never run, only counted.
+"""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import brian2
+import numpy as np
+from brian2.stateupdaters.base import UnsupportedEquationsException
+from brian2.stateupdaters.exact import get_linear_system
+from scipy import sparse
+
+from neuro.engine.run import Activity, Counts
+from neuro.engine.ticks.result import CircuitRun
+from neuro.engine.ticks.trains import Train
+from neuro.errors import InputError
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.neuron import Cell, Neuron
+from neuro.network.circuit.plasticity import Event, Variable
+from neuro.network.circuit.rule import Rule, Term
+from neuro.network.operators import Unit
+
+_MOST_FIXED_EQUATIONS = 3  # linear ones, which a chip's fixed neuron is taken to hold
+
+
+def observe(simulation: Any) -> CircuitRun:
+    """`simulation` is a `brian2.Network` that has run, or the objects that `brian2.collect()` gives."""
+    is_network = isinstance(simulation, brian2.Network)
+    objects = sorted(simulation.objects if is_network else simulation, key=lambda part: part.name)
+    groups = [
+        part
+        for part in objects
+        if isinstance(part, brian2.NeuronGroup | brian2.PoissonGroup | brian2.SpikeGeneratorGroup)
+    ]
+    _require_spiking(objects, groups)
+    dt = float(groups[0].clock.dt_)
+    steps = round((simulation.t_ if is_network else float(groups[0].clock.t_)) / dt)
+    if not steps:
+        raise InputError(
+            "The Brian2 network has not run. Run it first; after a plain run(), give brian2.collect()."
+        )
+
+    circuit = Circuit(dt)
+    for group in groups:
+        if isinstance(group, brian2.NeuronGroup):
+            circuit.population(group.name, len(group), _Unknown(_ports(group)))
+        else:
+            circuit.input(group.name, len(group))
+    for synapses in (part for part in objects if isinstance(part, brian2.Synapses)):
+        _connect(circuit, synapses)
+    operations = {group.name: _operations(group) for group in groups if isinstance(group, brian2.NeuronGroup)}
+    circuit = replace(
+        circuit, populations=tuple(replace(p, operations=operations[p.name]) for p in circuit.populations)
+    )
+
+    monitors = [part for part in objects if isinstance(part, brian2.SpikeMonitor) and part.record]
+    trains = {group.name: _train(group, monitors, dt, steps) for group in groups}
+    layers = {
+        name: Counts(
+            spikes=len(train.neurons),
+            neuron_updates=circuit.sources[name].size * steps * (name in operations),
+        )
+        for name, train in trains.items()
+    }
+    return CircuitRun(network=circuit, activity=Activity.of(layers, 1, 0), steps=steps, trains=[trains])
+
+
+def _require_spiking(objects: list[Any], groups: list[Any]) -> None:
+    if not any(isinstance(group, brian2.NeuronGroup) for group in groups):
+        raise InputError("The Brian2 network has no NeuronGroup. After a plain run(), give brian2.collect().")
+    if len(lengths := {float(group.clock.dt_) for group in groups}) > 1:
+        raise InputError(
+            f"The Brian2 groups have dt of {sorted(lengths)} s, and a chip has one tick. Give all the same."
+        )
+    for part in objects:
+        if isinstance(part, brian2.PoissonInput):
+            raise InputError(
+                f"{part.name} is a PoissonInput, which leaves no spikes to count. Use a PoissonGroup."
+            )
+        if isinstance(part, brian2.SpatialNeuron):
+            raise InputError(f"{part.name} is a SpatialNeuron, and the chips have point neurons only.")
+        if isinstance(part, brian2.Synapses):
+            if part.summed_updaters or any(pathway.event != "spike" for pathway in part._pathways):
+                raise InputError(
+                    f"{part.name} has summed variables or custom events, which are not spikes, so it has no price."
+                )
+            for end in (part.source, part.target):
+                if not any(_whole(end)[0].name == group.name for group in groups):
+                    raise InputError(
+                        f"{part.name} ends in {end.name}, which is no group of neurons in this network."
+                    )
+
+
+def _whole(group: Any) -> tuple[Any, int]:
+    """The group that a subgroup is cut from, and where it starts there."""
+    return (group.source, int(group.start)) if isinstance(group, brian2.Subgroup) else (group, 0)
+
+
+def _train(group: Any, monitors: list[Any], dt: float, steps: int) -> Train:
+    watched, spikes = np.zeros(len(group), bool), [np.zeros(0, np.int64)]
+    for monitor in monitors:
+        whole, start = _whole(monitor.source)
+        if whole.name == group.name:
+            watched[start : start + len(monitor.source)] = True
+            spikes.append(np.rint(monitor.t_[:] / dt).astype(np.int64) * len(group) + monitor.i[:] + start)
+    if not watched.all() and "spike" in group.events:
+        raise InputError(
+            f"{group.name} has neurons that no SpikeMonitor records. Add SpikeMonitor({group.name}) before the run."
+        )
+    return Train.of(steps, *np.divmod(np.unique(np.concatenate(spikes)), len(group)), None)
+
+
+def _connect(circuit: Circuit, synapses: Any) -> None:
+    """Several synapses between the same two neurons go into projections of their own."""
+    (source, first_pre), (target, first_post) = _whole(synapses.source), _whole(synapses.target)
+    if not len(synapses):
+        return
+    pre, post = synapses.i[:] + first_pre, synapses.j[:] + first_post
+    arriving = [pathway.delay_[:] for pathway in synapses._pathways if pathway.prepost == "pre"]
+    delays = np.broadcast_to(np.rint(arriving[0] / circuit.dt) if arriving else 0, len(pre))
+    assigned = {
+        name.removesuffix("_post") for pathway in synapses._pathways for name in _assigned(pathway.code)
+    }
+    port = next((name for name in _ports(target) if name in assigned - synapses.equations.names), "_other")
+    left, shape = np.arange(len(pre)), (len(target), len(source))
+    while len(left):
+        firsts = np.unique(pre[left].astype(np.int64) * len(target) + post[left], return_index=True)[1]
+        chosen, left = left[firsts], np.delete(left, firsts)
+        ones, delay = (
+            sparse.csr_array((values, (post[chosen], pre[chosen])), shape)
+            for values in (np.ones(len(chosen)), delays[chosen])
+        )
+        circuit.connect(source.name, target.name, ones, delay=delay, port=port, rule=_rule(synapses))
+
+
+@dataclass(frozen=True)
+class _Unknown(Neuron):
+    """Takes up a model's room on a core."""
+
+    variables: tuple[str, ...]
+
+    def step(self, cell: Cell) -> Any:
+        return sum(map(cell.current, self.variables))
+
+
+def _ports(group: Any) -> tuple[str, ...]:
+    """Each number that its neurons keep. The last stands for the refractory period, and for unknown inputs."""
+    kept = (
+        name
+        for name, own in group.user_equations.items()
+        if own.type != "subexpression" and "shared" not in own.flags
+    )
+    return (*sorted(kept), "_other")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UnknownRule(Rule):
+    """Has a rule's traces, and updates synapses on the same events."""
+
+    events: tuple[Event, ...]
+    traces: tuple[Variable, ...]
+
+    def _describe(self, dt: float) -> tuple[list[Variable], list[Term]]:
+        return list(self.traces), [Term(event, lambda _: {"w": 1}) for event in self.events]
+
+
+def _rule(synapses: Any) -> Rule | None:
+    """An event-driven variable that only one side raises counts as that side's trace."""
+    own = synapses.equations.names - {"lastupdate"}
+    fading = set(synapses.event_driven.diff_eq_names) if synapses.event_driven else set()
+    written: dict[Event, set[str]] = {"pre": set(), "post": set()}
+    for pathway in synapses._pathways:
+        written[pathway.prepost] |= _assigned(pathway.code) & (own | fading)
+    traces = {
+        name: Variable(name=f"trace {name}", home=home, tau=1.0)
+        for names, home in (
+            (fading | set(synapses.equations.diff_eq_names), "synapse"),
+            (fading & written["pre"] - written["post"], "axon"),
+            (fading & written["post"] - written["pre"], "target"),
+        )
+        for name in sorted(names)
+    }
+    events = tuple(
+        event
+        for event, names in written.items()
+        if any(n not in traces or traces[n].home == "synapse" for n in names)
+    )
+    return _UnknownRule(events=events, traces=tuple(traces.values())) if events or traces else None
+
+
+def _assigned(code: str) -> set[str]:
+    names = (node for node in ast.walk(_parsed(code)) if isinstance(node, ast.Name))
+    return {node.id for node in names if isinstance(node.ctx, ast.Store)}
+
+
+def _parsed(code: str) -> ast.AST:
+    return ast.parse("\n".join(line.strip() for line in code.splitlines()))
+
+
+def _operations(group: Any) -> dict[Unit, int]:
+    """Nothing for a few linear equations. Otherwise, the operations of one Euler step as they are written."""
+    equations = group.user_equations
+    if len(equations.diff_eq_names) <= _MOST_FIXED_EQUATIONS and _is_linear(group):
+        return {}
+    steps = len(equations.diff_eq_names)
+    counts: Counter[Unit] = Counter(add=steps, multiply=steps)
+    for equation in equations.values():
+        counts.update(_units(equation.expr.code) if equation.expr else ())
+    return dict(counts)
+
+
+def _is_linear(group: Any) -> bool:
+    equations = group.user_equations
+    try:
+        matrix = get_linear_system(equations, group.variables)[1] if equations.diff_eq_names else None
+    except UnsupportedEquationsException:
+        return False
+    varying = (
+        equations.diff_eq_names
+        if matrix is None
+        else {str(symbol) for symbol in matrix.free_symbols} & equations.diff_eq_names
+    )
+    return not varying and not equations.is_stochastic
+
+
+def _units(expression: str) -> Iterator[Unit]:
+    for node in ast.walk(_parsed(expression)):
+        if isinstance(node, ast.Call):
+            yield "lookup"
+        elif isinstance(node, ast.BinOp | ast.Compare):
+            yield (
+                "add"
+                if isinstance(node, ast.Compare) or isinstance(node.op, ast.Add | ast.Sub)
+                else "multiply"
+            )

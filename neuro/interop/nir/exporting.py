@@ -1,0 +1,204 @@
+"""Writes a circuit as a NIR graph that gives the same spikes under forward Euler at the same dt."""
+
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import h5py
+import nir
+import numpy as np
+from scipy.linalg import block_diag
+
+from neuro.errors import InputError, blame
+from neuro.files.atomic import staged
+from neuro.interop.nir import neurons
+from neuro.network.arrays import Array
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.numbers import require_room
+from neuro.network.circuit.populations import Neurons
+from neuro.network.circuit.synapses import Synapses
+from neuro.network.circuit.windows import Convolution
+from neuro.network.network import Network
+
+
+def write(network: Network, path: Path) -> None:
+    if not isinstance(network, Circuit):
+        raise InputError(
+            "NIR cannot express a converted transformer: it has no node that multiplies two signals, and none "
+            "for softmax, normalisation or signed spikes. Save the network in its own format."
+        )
+    graph = _Exporter(network).graph()
+    with staged(path.parent) as scratch:
+        nir.write(scratch / path.name, graph)
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse to export over a file that is not itself a NIR graph."""
+    with suppress(OSError), h5py.File(path) as file:
+        if "node" in file:
+            return
+    if path.exists():
+        raise InputError(f"{path} exists and is not a NIR file. Give another name, or delete it first.")
+
+
+def _window(projection: Synapses) -> Convolution | None:
+    """NIR works out the wrong shape for a window that is not square, so that goes as a matrix."""
+    window = projection.window
+    return window if window and len(set(window.kernel.shape[2:])) == 1 and window.padding != "same" else None
+
+
+class _Exporter:
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit, self.nodes = circuit, dict[str, Any]()
+        self.edges: list[tuple[str, str]] = []
+        self.shapes = {source.name: source.shape for source in circuit.inputs}
+        for population in circuit.populations:  # a matrix gives a flat vector, and NIR cannot reshape that
+            is_flat = not all(map(_window, circuit.into(population.name)))
+            self.shapes[population.name] = (population.size,) if is_flat else population.shape
+
+    def graph(self) -> Any:
+        circuit = self.circuit
+        if not circuit.inputs or not circuit.populations:
+            raise InputError("A NIR graph needs an input and a population. Add what the network lacks.")
+        for name in circuit.sources:
+            if "/" in name or "\0" in name or name == ".":
+                raise InputError(
+                    f"NIR cannot store the name {name!r}, which HDF5 reads as a path. Rename it."
+                )
+        for source in circuit.inputs:
+            if source.rate is not None:
+                raise InputError(f"Input {source.name!r}: NIR cannot express a Poisson rate. Leave it out.")
+            self.nodes[source.name] = nir.Input(input_type={"input": np.array(source.shape)})
+        for population in circuit.populations:
+            with blame(f"Population {population.name!r}"):
+                self.nodes[population.name] = neurons.to_node(
+                    population, self.shapes[population.name], circuit.dt
+                )
+        for population in circuit.populations:
+            self._connect(population)
+        ends = [
+            p.name for p in circuit.populations if all(out.target == p.name for out in circuit.out_of(p.name))
+        ]
+        for index, name in enumerate(
+            dict.fromkeys([circuit.readout, *ends] if circuit.readout else ends or [population.name])
+        ):
+            self._after(
+                name, f"output{index or ''}", nir.Output(output_type={"output": np.array(self.shapes[name])})
+            )
+        return nir.NIRGraph(nodes=self.nodes, edges=self.edges, metadata={"dt": circuit.dt}, type_check=False)
+
+    def _connect(self, population: Neurons) -> None:
+        """The bias goes with the first projection that can carry it."""
+        assert population.leaky is not None
+        bias, arriving = (
+            np.broadcast_to(population.leaky.bias, population.size),
+            self.circuit.into(population.name),
+        )
+        for projection in arriving:
+            with blame(f"Projection {projection.name!r}"):
+                if projection.plasticity:
+                    raise InputError(
+                        f"NIR cannot express the rule {projection.plasticity.rule}. Export run.frozen()."
+                    )
+                bias = (
+                    self._slide(projection, window, bias)
+                    if (window := _window(projection))
+                    else self._multiply(projection, bias)
+                )
+        if bias.any() or not arriving:
+            if len(self.shapes[population.name]) > 1:
+                raise InputError(
+                    f"Population {population.name!r}: NIR cannot express a bias that differs within a channel."
+                )
+            source = min(self.circuit.inputs, key=lambda source: source.size)
+            node = nir.Affine(weight=np.zeros((population.size, source.size)), bias=bias.copy())
+            self.edges.append(
+                (
+                    self._after(self._flat(source.name, source.shape), f"{population.name}.bias", node),
+                    population.name,
+                )
+            )
+
+    def _multiply(self, projection: Synapses, bias: Array) -> Array:
+        """One matrix for each delay. Return the bias that is left."""
+        wiring = projection.wiring
+        delays = np.unique(wiring.delays).tolist() or [0]
+        require_room(
+            f"{len(delays)} dense matrices of {wiring.shape}",
+            8 * len(delays) * prod(wiring.shape),
+            "NIR has no sparse weights.",
+        )
+        for delay in delays:
+            weight = wiring.matrix(wiring.weights * (wiring.by_synapse(wiring.delays) == delay)).toarray()
+            node = nir.Affine(weight=weight, bias=bias.copy()) if bias.any() else nir.Linear(weight=weight)
+            last = self._flat(self._delayed(projection, delay), self.shapes[projection.source])
+            self.edges.append((self._after(last, projection.name, node), projection.target))
+            bias = 0 * bias
+        return bias
+
+    def _slide(self, projection: Synapses, window: Convolution, bias: Array) -> Array:
+        shape, kernel = self.shapes[projection.source], window.kernel
+        if len(shape) == 1:
+            raise InputError(
+                f"NIR cannot reshape the flat vector that a matrix gives {projection.source!r} for a window."
+            )
+        by_channel = bias.reshape(len(kernel), -1)
+        carried = by_channel[:, 0] * (by_channel == by_channel[:, :1]).all()
+        sliding = {name: np.array(getattr(window, name)) for name in ("stride", "padding")}
+        pools = (
+            kernel.ndim == 4
+            and window.groups == len(kernel) == shape[0]
+            and np.max(window.dilation) == 1
+            and not carried.any()
+        )
+        kinds = {1.0: nir.SumPool2d, 1 / kernel[0].size: nir.AvgPool2d}
+        if pools and kernel.min() == kernel.max() and kernel.min() in kinds:
+            node = kinds[kernel.min()](kernel_size=np.array(kernel.shape[2:]), **sliding)
+        else:  # NIR also miscounts the channels of groups, so they go as one kernel
+            blocks = block_diag(*kernel.reshape(window.groups, len(kernel) // window.groups, -1))
+            axes = sliding | {"dilation": np.array(window.dilation), "input_shape": np.array(shape[1:])}
+            kind, axes = (
+                (nir.Conv2d, axes)
+                if kernel.ndim == 4
+                else (nir.Conv1d, {k: int(v[0]) for k, v in axes.items()})
+            )
+            node = kind(
+                weight=blocks.reshape(len(kernel), shape[0], *kernel.shape[2:]),
+                groups=1,
+                bias=carried,
+                **axes,
+            )
+        last = self._after(self._delayed(projection, projection.longest_delay), projection.name, node)
+        result = window.output_shape(shape)
+        self.edges.append(
+            (
+                last if self.shapes[projection.target] == result else self._flat(last, result),
+                projection.target,
+            )
+        )
+        return np.asarray((by_channel - carried[:, np.newaxis]).reshape(-1))
+
+    def _delayed(self, projection: Synapses, delay: int) -> str:
+        """A population's loop to itself takes its one tick without a `Delay`, as other tools expect."""
+        ticks = delay + 1 - projection.same_tick
+        if ticks == (projection.source == projection.target):
+            return projection.source
+        node = nir.Delay(delay=np.full(self.shapes[projection.source], ticks * self.circuit.dt))
+        return self._after(projection.source, f"{projection.name}.delay", node)
+
+    def _flat(self, last: str, shape: tuple[int, ...]) -> str:
+        if len(shape) == 1:
+            return last
+        return self._after(
+            last, f"{last}.flatten", nir.Flatten(input_type={"input": np.array(shape)}, start_dim=0)
+        )
+
+    def _after(self, last: str, name: str, node: Any) -> str:
+        """Add a node under a free name that HDF5 can store, with an edge to it."""
+        name = stem = name.replace("/", "_").replace("\0", "_")
+        while name in self.nodes or name == ".":
+            name = f"{stem} {len(self.nodes)}" if name == stem else f"{name}_"
+        self.nodes[name] = node
+        self.edges.append((last, name))
+        return name

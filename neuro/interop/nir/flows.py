@@ -1,0 +1,136 @@
+"""Folds a chain of NIR's linear nodes into the synapses between two populations."""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+import nir
+import numpy as np
+from scipy import sparse
+
+from neuro.errors import InputError
+from neuro.network.arrays import Array
+from neuro.network.circuit.numbers import finite, for_each, not_negative
+from neuro.network.circuit.windows import Convolution, Pooling
+
+_TICK_TOLERANCE = 1e-3
+
+Path = tuple[str, int]  # a population or input, and the ticks of delay since
+
+
+@dataclass(frozen=True)
+class Flow:
+    """What leaves a node: for each path, a matrix times that path's spikes; and a constant.
+
+    Attributes:
+        windows: For a path whose matrix is still one convolution of its source, that convolution.
+        untouched: The paths whose matrix is still the identity, in the source's own shape.
+    """
+
+    shape: tuple[int, ...]
+    matrices: dict[Path, Any]
+    bias: Array
+    windows: dict[Path, Convolution]
+    untouched: frozenset[Path] = frozenset()
+
+    @classmethod
+    def of(cls, source: str, shape: tuple[int, ...]) -> "Flow":
+        identity = sparse.eye_array(prod(shape), format="csr")
+        return cls(shape, {(source, 0): identity}, np.zeros(prod(shape)), {}, frozenset({(source, 0)}))
+
+    def __add__(self, other: "Flow") -> "Flow":
+        if prod(self.shape) != prod(other.shape):
+            raise InputError(f"edges bring it the shapes {self.shape} and {other.shape}, which do not add.")
+        both = self.matrices.keys() & other.matrices.keys()
+        matrices = (
+            self.matrices
+            | other.matrices
+            | {path: self.matrices[path] + other.matrices[path] for path in both}
+        )
+        windows = {
+            path: window for path, window in (self.windows | other.windows).items() if path not in both
+        }
+        untouched = (self.untouched | other.untouched) - both if self.shape == other.shape else frozenset()
+        return Flow(self.shape, matrices, self.bias + other.bias, windows, untouched)
+
+    def through(self, node: Any, dt: float) -> "Flow":
+        if node is None:
+            return self
+        if isinstance(node, nir.Flatten):
+            return replace(
+                self,
+                shape=_flattened(self.shape, int(node.start_dim), int(node.end_dim)),
+                untouched=frozenset(),
+            )
+        if isinstance(node, nir.Delay):
+            return self._delayed(not_negative("delay", self._each("delay", node.delay)) / dt)
+        if isinstance(node, nir.Scale):
+            return self._times(sparse.diags_array(self._each("scale", node.scale)), self.shape)
+        if isinstance(node, nir.Linear | nir.Affine):
+            return self._linear(finite("weight", node.weight), getattr(node, "bias", 0))
+        if isinstance(node, nir.Conv1d | nir.Conv2d):
+            padding = node.padding.decode() if isinstance(node.padding, bytes) else node.padding
+            padding = 0 if isinstance(padding, str) and padding == "valid" else padding
+            window = Convolution(node.weight, node.stride, padding, node.dilation, int(node.groups))
+            return self._slid(window, node.bias, node.input_shape)
+        if isinstance(node, nir.SumPool2d | nir.AvgPool2d):
+            pooling = Pooling(node.kernel_size, node.stride, node.padding, isinstance(node, nir.AvgPool2d))
+            return self._slid(pooling.over(self.shape), 0, None)
+        raise InputError(f"its type, {type(node).__name__}, is not one of NIR 1.0's.")
+
+    def _each(self, field: str, values: Any) -> Array:
+        values = np.asarray(values)
+        flat = values.reshape(-1) if values.size == prod(self.shape) else values
+        return np.broadcast_to(for_each(field, flat, self.shape), prod(self.shape))
+
+    def _times(self, matrix: Any, shape: tuple[int, ...], bias: Any = 0) -> "Flow":
+        matrices = {path: sparse.csr_array(matrix @ before) for path, before in self.matrices.items()}
+        return Flow(shape, matrices, matrix @ self.bias + bias, {})
+
+    def _linear(self, weight: Array, bias: Any) -> "Flow":
+        """It acts on the last axis. Leading axes of the weight give each row of the input its own."""
+        *leading, outputs, inputs = weight.shape
+        rows, rest = divmod(prod(self.shape), inputs)
+        if rest or (rows > 1 and self.shape[-1] != inputs) or prod(leading) not in (1, rows):
+            raise InputError(f"its weight has shape {weight.shape}, but its input has {self.shape}.")
+        shape = (*self.shape[:-1], outputs) if self.shape[-1] == inputs else (outputs,)
+        blocks = np.broadcast_to(weight.reshape(-1, outputs, inputs), (rows, outputs, inputs))
+        result = self._times(sparse.block_diag(list(map(sparse.csr_array, blocks)), format="csr"), shape)
+        return replace(result, bias=result.bias + result._each("bias", bias))
+
+    def _slid(self, window: Convolution, bias: Any, lengths: Any) -> "Flow":
+        shape = self.shape
+        if lengths is not None and len(shape) != window.kernel.ndim - 1:
+            declared = (window.kernel.shape[1] * window.groups, *map(int, np.atleast_1d(lengths)))
+            shape = declared if prod(declared) == prod(shape) else shape
+        result = window.output_shape(shape)
+        by_channel = np.broadcast_to(for_each("bias", 0 if bias is None else bias, result[:1]), result[0])
+        slid = self._times(window.matrix(shape), result, np.repeat(by_channel, prod(result[1:])))
+        return replace(slid, windows=dict.fromkeys(self.untouched if shape == self.shape else (), window))
+
+    def _delayed(self, ticks: Array) -> "Flow":
+        if (odd := ticks[abs(ticks - np.rint(ticks)) > _TICK_TOLERANCE * np.maximum(ticks / 100, 1)]).size:
+            raise InputError(f"a delay is {odd[0]:g} ticks. Choose a dt that divides it.")
+        parts = []
+        for delay in map(int, lengths := np.unique(np.rint(ticks))):
+            own = (
+                self
+                if len(lengths) == 1
+                else self._times(sparse.diags_array(1.0 * (np.rint(ticks) == delay)), self.shape)
+            )
+            later = {path: (path[0], path[1] + delay) for path in own.matrices}
+            matrices, windows = (
+                {later[path]: value for path, value in table.items()} for table in (own.matrices, own.windows)
+            )
+            parts.append(
+                Flow(
+                    self.shape, matrices, own.bias, windows, frozenset(later[path] for path in own.untouched)
+                )
+            )
+        return sum(parts[1:], parts[0])
+
+
+def _flattened(shape: tuple[int, ...], start: int, end: int) -> tuple[int, ...]:
+    """Some exporters count the batch axis, so a start beyond the last axis is taken as the last."""
+    start, end = (min(axis, len(shape) - 1) % len(shape) for axis in (start, end))
+    return (*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :]) if start <= end else shape

@@ -1,0 +1,165 @@
+"""Builds a circuit from a NIR graph.
+
+Spikes cross the graph within one tick. A loop with no `Delay` takes one tick, on the edge that closes it.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from math import prod
+from os import PathLike
+from typing import Any, get_args
+
+import nir
+import numpy as np
+from scipy import sparse
+
+from neuro.errors import InputError, blame, require_choice
+from neuro.interop.nir import neurons
+from neuro.interop.nir.flows import Flow
+from neuro.interop.nir.reading import flattened
+from neuro.network.circuit.circuit import Circuit
+from neuro.network.circuit.leaky import REAL_PAYLOAD_BITS, Leaky, Reset
+from neuro.network.circuit.populations import as_shape
+
+
+def from_nir(graph: Any, dt: float, reset: Any, payload_bits: int) -> Circuit:
+    circuit = Circuit(dt)
+    require_choice("reset", reset, get_args(Reset))
+    with blame(str(graph) if isinstance(graph, str | PathLike) else "The NIR graph"):
+        _Importer(*flattened(graph), circuit.dt).build(circuit, reset, payload_bits)
+    return circuit
+
+
+class _Importer:
+    """Where a linear signal must exist by itself, as an output or in a loop, a memoryless population holds it."""
+
+    def __init__(self, nodes: dict[str, Any], edges: list[tuple[str, str]], dt: float) -> None:
+        self.nodes, self.dt = nodes, dt
+        self.before: dict[str, list[str]] = {name: [] for name in nodes}
+        for source, target in edges:
+            if isinstance(nodes[target], nir.Input):
+                raise InputError(f"an edge leads into the input {target!r}.")
+            self.before[target].append(source)
+        self.inputs = [name for name, node in nodes.items() if isinstance(node, nir.Input)]
+        self.models: dict[str, Leaky] = {}
+        self.leaving: dict[str, Flow] = {}
+        for name, node in nodes.items():
+            if isinstance(node, (nir.Input, *neurons.NEURONS)):
+                with blame(f"node {name!r}"):
+                    self.leaving[name] = Flow.of(name, shape := self._shape(name))
+                    if name not in self.inputs:
+                        self.models[name] = neurons.from_node(node, shape, dt)
+
+    def build(self, circuit: Circuit, reset: Reset, payload_bits: int) -> None:
+        for name in self._linear_order():
+            with blame(f"node {name!r}"):
+                self._fold(name)
+        outputs = [self._output(name) for name, node in self.nodes.items() if isinstance(node, nir.Output)]
+        arriving = {}
+        for name in self.models:
+            with blame(f"node {name!r}"):
+                arriving[name] = self._arriving(name, self.leaving[name].shape)
+        senders = {source for flow in arriving.values() for source, _ in flow.matrices}
+
+        for name in self.inputs:
+            circuit.input(name, self.leaving[name].shape, payload_bits=payload_bits)
+        order = _firing_order(self.inputs, arriving)
+        for name in order:
+            model = replace(self.models[name], bias=self.models[name].bias + arriving[name].bias)
+            sends = replace(model, payload_bits=REAL_PAYLOAD_BITS * (name in senders))
+            circuit.population(
+                name,
+                self.leaving[name].shape,
+                sends if model.threshold is None else replace(model, reset=reset),
+            )
+        for target in order:
+            flow, earlier = arriving[target], {*self.inputs, *order[: order.index(target)]}
+            for (source, delay), matrix in flow.matrices.items():
+                window = flow.windows.get((source, delay))
+                fits = window and window.output_shape(circuit.sources[source].shape) == circuit[target].shape
+                at_once = not delay and source in earlier
+                circuit.connect(
+                    source, target, window if fits else matrix, delay=max(delay - 1, 0), same_tick=at_once
+                )
+        if not circuit.populations:
+            raise InputError("it has no neurons and no output.")
+        if outputs:
+            circuit.output(outputs[0])
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        declared = getattr(self.nodes[name], "input_type", {"input": None})["input"]
+        if declared is None:
+            raise InputError("its shape is not stored. Export the graph with its types inferred.")
+        return as_shape([int(length) for length in np.atleast_1d(declared)] or 1)
+
+    def _linear_order(self) -> list[str]:
+        while True:
+            linear = [name for name in self.nodes if name not in self.leaving]
+            graph = {
+                name: [other for other in self.before[name] if other not in self.leaving] for name in linear
+            }
+            try:
+                return list(TopologicalSorter(graph).static_order())
+            except CycleError as error:
+                name = max(
+                    error.args[1],
+                    key=lambda name: (isinstance(self.nodes[name], nir.Delay), self.nodes[name] is not None),
+                )
+                with blame(f"node {name!r}, on a loop without neurons"):
+                    self.before[name] = [self._hold(f"{name}.input", self._shape(name), self.before[name])]
+
+    def _hold(self, name: str, shape: tuple[int, ...], before: list[str], bias: float = 0) -> str:
+        while name in self.before and not isinstance(self.nodes.get(name), nir.Output):
+            name += "_"
+        self.models[name] = replace(neurons.memoryless(), bias=np.full(1, float(bias)))
+        self.leaving[name], self.before[name] = Flow.of(name, shape), before
+        return name
+
+    def _arriving(self, name: str, shape: tuple[int, ...] | None = None) -> Flow:
+        flows = [self.leaving[other] for other in self.before[name]]
+        if not flows:
+            shape = shape or self._shape(name)
+            return Flow(shape, {}, np.zeros(prod(shape)), {})
+        flow = sum(flows[1:], flows[0])
+        if shape and prod(shape) != prod(flow.shape):
+            raise InputError(f"it has the shape {shape}, but its input has {flow.shape}.")
+        return flow
+
+    def _fold(self, name: str) -> None:
+        flow, node = self._arriving(name), self.nodes[name]
+        if isinstance(node, nir.Delay) and flow.bias.any():  # a bias that starts late needs a sender
+            constant = self._hold(f"{name}.bias", (1,), [], bias=1)
+            matrices = flow.matrices | {(constant, 0): sparse.csr_array(flow.bias[:, np.newaxis])}
+            flow = replace(flow, matrices=matrices, bias=0 * flow.bias)
+        self.leaving[name] = flow if isinstance(node, nir.Output) else flow.through(node, self.dt)
+
+    def _output(self, name: str) -> str:
+        """The population whose spikes or voltage an output node gives."""
+        flow = self.leaving[name]
+        (source, delay), *others = list(flow.matrices) or [("", 1)]
+        if flow.untouched and source in self.models and not delay and not others and not flow.bias.any():
+            return source
+        return self._hold(name, flow.shape, self.before[name])
+
+
+def _firing_order(inputs: list[str], arriving: dict[str, Flow]) -> list[str]:
+    """Sources before their undelayed targets. A loop starts where a search from the inputs enters it."""
+    targets, undelayed = defaultdict(list), defaultdict(list)
+    for target, flow in arriving.items():
+        for source, delay in flow.matrices:
+            targets[source].append(target)
+            undelayed[source] += [] if delay else [target]
+    by_distance = list(inputs)
+    for name in by_distance:
+        by_distance += [target for target in dict.fromkeys(targets[name]) if target not in by_distance]
+    finished, seen = [], set()
+    stack = [(name, False) for name in reversed([*by_distance, *arriving])]
+    while stack:
+        name, is_done = stack.pop()
+        if is_done:
+            finished.append(name)
+        elif name not in seen:
+            seen.add(name)
+            stack += [(name, True), *((target, False) for target in reversed(undelayed[name]))]
+    return [name for name in reversed(finished) if name in arriving]

@@ -1,0 +1,103 @@
+"""NIR's neurons to ours and back, by forward Euler, as snnTorch, Norse and SpikingJelly step them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import nir
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.network.arrays import Array
+from neuro.network.circuit.leaky import Current, Leaky
+from neuro.network.circuit.models import euler_decay
+from neuro.network.circuit.numbers import for_each, positive
+from neuro.network.circuit.populations import Neurons
+
+NEURONS = (nir.Threshold, nir.I, nir.IF, nir.LI, nir.LIF, nir.CubaLI, nir.CubaLIF)
+_KEPT_BITS = 48
+
+
+def memoryless() -> Leaky:
+    """Its v is its input."""
+    return Leaky(decay=np.zeros(1), currents=(Current("input", np.ones(1)),))
+
+
+def from_node(node: Any, shape: tuple[int, ...], dt: float) -> Leaky:
+    def get(name: str) -> Array:
+        value = np.asarray(getattr(node, name))
+        return for_each(name, value.reshape(-1) if value.size in (1, np.prod(shape)) else value, shape)
+
+    def share(name: str) -> Array:
+        """Of the way to its goal that a variable goes in one tick."""
+        return _tidy(1 - euler_decay(name, positive(name, get(name)), dt))
+
+    if isinstance(node, nir.Threshold):
+        return replace(memoryless(), threshold=get("threshold"))
+    if isinstance(node, nir.I | nir.IF):
+        leaky = Leaky(decay=np.ones(1), currents=(Current("input", _tidy(get("r") * dt)),))
+    else:
+        membrane = share("tau" if isinstance(node, nir.LI | nir.LIF) else "tau_mem")
+        current = Current("input", _tidy(get("r") * membrane))
+        if isinstance(node, nir.CubaLI | nir.CubaLIF):
+            current = Current("i", _tidy(current.gain * get("w_in") * share("tau_syn")), 1 - share("tau_syn"))
+        leaky = Leaky(decay=1 - membrane, drive=membrane * get("v_leak"), currents=(current,))
+    if hasattr(node, "v_threshold"):
+        leaky = replace(leaky, threshold=get("v_threshold"), v_reset=get("v_reset"))
+    return replace(leaky, v_init=_start(leaky))
+
+
+def to_node(population: Neurons, shape: tuple[int, ...], dt: float) -> Any:
+    """With the time constants under which Euler steps give our ticks, however those were integrated."""
+    leaky = population.leaky
+    if leaky is None:
+        raise InputError(f"NIR has no node for the model {population.model}.")
+    if problem := next(_problems(leaky), None):
+        raise InputError(f"NIR cannot express {problem}.")
+    (current,), leak = leaky.currents, 1 - leaky.decay
+    numbers = {"r": current.gain / (leak if leak.any() else dt)}
+    if leaky.threshold is not None:
+        numbers |= {"v_threshold": leaky.threshold, "v_reset": leaky.v_reset}
+    kinds = nir.I, nir.IF
+    if leak.any() and current.decay is None:
+        kinds, numbers = (nir.LI, nir.LIF), numbers | {"tau": dt / leak, "v_leak": _rest(leaky)}
+    elif current.decay is not None:
+        kinds, numbers = (nir.CubaLI, nir.CubaLIF), numbers | {"tau_mem": dt / leak, "v_leak": _rest(leaky)}
+        numbers |= {"tau_syn": dt / (1 - current.decay), "w_in": 1 / (1 - current.decay)}
+    full = {
+        name: np.broadcast_to(value, population.size).reshape(shape).copy() for name, value in numbers.items()
+    }
+    return kinds[leaky.threshold is not None](**full)
+
+
+def _problems(leaky: Leaky) -> Iterator[str]:
+    if leaky.reset != "value":
+        yield f"the reset {leaky.reset!r}: its neurons reset to a value"
+    if leaky.fires_when != ">":
+        yield "firing at v >= threshold: its neurons fire above it"
+    if leaky.refractory.any():
+        yield "a refractory period"
+    if leaky.adaptation_step.any():
+        yield "an adaptive threshold"
+    if len(leaky.currents) != 1:
+        yield "several synaptic currents in one neuron"
+    if (leaky.decay == 1).any() and (leaky.decay < 1).any():
+        yield "neurons with and without a leak in one population"
+    if not np.allclose(leaky.v_init, _start(leaky), rtol=1e-9, atol=0):
+        yield "v_init: its neurons start at rest"
+
+
+def _rest(leaky: Leaky) -> Array:
+    return np.asarray(leaky.drive / np.where(leaky.decay < 1, 1 - leaky.decay, 1))
+
+
+def _start(leaky: Leaky) -> Array:
+    """NIR stores no state. A neuron starts at rest, or at its reset if rest lies above the threshold."""
+    rest = _rest(leaky)
+    return rest if leaky.threshold is None else np.where(rest > leaky.threshold, leaky.v_reset, rest)
+
+
+def _tidy(numbers: Array) -> Array:
+    """Without the rounding error of passing through dt, so that a gain meant as 1 is 1, and ties stay ties."""
+    fraction, exponent = np.frexp(numbers)
+    return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, _KEPT_BITS)), exponent - _KEPT_BITS))

@@ -1,0 +1,119 @@
+"""Reads a NIR graph, and lays its nested graphs out as one."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import nir
+
+from neuro.errors import InputError, first_line, suggestion
+from neuro.network.circuit.numbers import require_room
+
+MAX_DEPTH = 16
+MAX_NODES = 4096
+_ENTRIES_OF_A_NODE = 16  # at most, in its file
+
+NODE_TYPES = (
+    "Input", "Output", "NIRGraph", "Flatten", "Linear", "Affine", "Scale", "Conv1d", "Conv2d", "SumPool2d",
+    "AvgPool2d", "Delay", "Threshold", "I", "IF", "LI", "LIF", "CubaLI", "CubaLIF",
+)  # fmt: skip
+
+
+class Flat(NamedTuple):
+    """A node inside a nested graph is named `graph.node`. That graph's own ends are None, and do nothing."""
+
+    nodes: dict[str, Any]
+    edges: list[tuple[str, str]]
+
+
+def flattened(graph: Any) -> Flat:
+    if isinstance(graph, str | PathLike):
+        graph = _read(Path(graph))
+    if not isinstance(graph, nir.NIRGraph):
+        raise InputError(f"it must be a NIR graph or the path of one, not a {type(graph).__name__}.")
+    flat = Flat({}, [])
+    _lay_out(graph, "", 0, flat)
+    return flat
+
+
+def _lay_out(graph: Any, prefix: str, depth: int, flat: Flat) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"its graphs are nested more than {MAX_DEPTH} deep.")
+    for name, node in graph.nodes.items():
+        if prefix + name in flat.nodes:
+            raise InputError(f"two nodes are named {prefix + name!r}. Rename one.")
+        if isinstance(node, nir.NIRGraph):
+            _lay_out(node, f"{prefix}{name}.", depth + 1, flat)
+        else:
+            passes_on = (depth and isinstance(node, nir.Input | nir.Output)) or type(
+                node
+            ).__name__ == "Identity"
+            flat.nodes[prefix + name] = None if passes_on else node
+        if len(flat.nodes) > MAX_NODES:
+            raise InputError(f"it has more than {MAX_NODES:,} nodes.")
+    for source, target in graph.edges:
+        flat.edges.append(
+            (_end(graph, source, nir.Output, prefix, flat), _end(graph, target, nir.Input, prefix, flat))
+        )
+
+
+def _end(graph: Any, name: str, kind: type, prefix: str, flat: Flat) -> str:
+    """An edge that names a nested graph means its only input or output."""
+    if isinstance(inner := graph.nodes.get(name), nir.NIRGraph):
+        ends = [key for key, node in inner.nodes.items() if isinstance(node, kind)]
+        if len(ends) != 1:
+            raise InputError(
+                f"an edge names the graph {prefix + name!r}, which has {len(ends)} {kind.__name__} nodes."
+            )
+        name = f"{name}.{ends[0]}"
+    if prefix + name not in flat.nodes:
+        raise InputError(
+            f"an edge names the node {prefix + name!r}, which is missing. {suggestion(name, graph.nodes)}"
+        )
+    return prefix + name
+
+
+def _read(path: Path) -> Any:
+    """Shapes are checked here rather than by NIR, which refuses some files that its own exporters wrote."""
+    if not path.is_file():
+        raise InputError("there is no such file. Check the path.")
+    if not h5py.is_hdf5(path):
+        is_pointer = path.stat().st_size < 1024 and path.read_bytes().startswith(b"version https://git-lfs")
+        raise InputError(
+            "it is a Git LFS pointer. Run `git lfs pull`."
+            if is_pointer
+            else "it is not an HDF5 file, as NIR files are."
+        )
+    try:
+        with h5py.File(path) as file:
+            if "node" not in file:
+                raise InputError("it is an HDF5 file, but holds no NIR graph.")
+            _inspect(file["node"], depth=0, tally=[0, 0])
+        return nir.read(path, type_check=False)
+    except InputError:
+        raise
+    except Exception as error:  # h5py and NIR raise many kinds for a damaged file
+        raise InputError(f"it is damaged ({first_line(error)}). Export it again.") from error
+
+
+def _inspect(group: Any, depth: int, tally: list[int]) -> None:
+    """Refuse what NIR would read without a word or without end. `tally` has the entries and bytes so far."""
+    if depth > 2 * MAX_DEPTH + 2 or tally[0] > _ENTRIES_OF_A_NODE * MAX_NODES:
+        raise InputError(
+            f"it has more than {MAX_NODES:,} nodes, or graphs nested more than {MAX_DEPTH} deep."
+        )
+    for name in group:
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise InputError(f"its entry {name!r} is a link to other data, which NIR files do not have.")
+        entry, tally[0] = group[name], tally[0] + 1
+        if isinstance(entry, h5py.Group):
+            _inspect(entry, depth + 1, tally)
+            continue
+        tally[1] += entry.nbytes
+        require_room("its arrays", tally[1], "Use a smaller network.")
+        is_node = depth % 2 == 0 and (not depth or group.parent.name.endswith("/nodes"))
+        if name == "type" and is_node and (kind := entry.asstr()[()]) not in NODE_TYPES:
+            raise InputError(
+                f"the node {Path(group.name).name!r} has the type {kind[:40]!r}, which NIR 1.0 does not define."
+            )

@@ -1,0 +1,228 @@
+"""A circuit's figures: its spikes, its weights, and what its experiment measured."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
+from matplotlib.ticker import MaxNLocator
+
+from neuro.cost.layout import Layout
+from neuro.engine.ticks.result import CircuitRun
+from neuro.engine.ticks.trains import Train
+from neuro.network.arrays import Array
+from neuro.network.circuit.synapses import Synapses
+from neuro.report import cost_figures, mesh_figure, style
+from neuro.report.verdict import Result
+from neuro.report.wording import si
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
+_MOST_POPULATIONS, _MOST_PROJECTIONS, _MOST_TILES = 6, 4, 400
+_RASTER_NEURONS, _RASTER_SPIKES, _RATE_BINS = 150, 6000, 100
+_MATRIX_SIDE, _HISTOGRAM_BINS = 128, 48
+
+
+def drawings(
+    result: Result, run: CircuitRun, images: dict[str, Array], mappings: Mapping[str, Layout]
+) -> dict[str, Callable[[], Figure]]:
+    network = run.network
+    colours = dict(
+        zip((population.name for population in network.populations), cycle(_COLOURS), strict=False)
+    )
+    legend = {_fitted(name): colour for name, colour in list(colours.items())[: len(_COLOURS)]}
+    return {
+        "raster": partial(raster, run, colours),
+        "firing_rates": partial(firing_rates, run, colours),
+        **({"weights": partial(weights, run)} if network.projections else {}),
+        **{f"curve_{number}": partial(curve, own) for number, own in enumerate(result["curves"], start=1)},
+        **{f"images_{number}": partial(tiles, *own) for number, own in enumerate(images.items(), start=1)},
+        "energy_by_event": partial(cost_figures.energy_by_event, result),
+        "mesh": partial(mesh_figure.mesh, result, mappings, colours, legend),
+    }
+
+
+def _fitted(name: str) -> str:
+    return name if len(name) <= 20 else f"{name[:9]}…{name[-10:]}"
+
+
+def _shown(run: CircuitRun) -> dict[str, Train]:
+    """The last sample's trains. Of many, those at both ends of the network."""
+    assert run.trains is not None
+    names = [name for name, source in run.network.sources.items() if source.fires] or list(
+        run.network.sources
+    )
+    half = _MOST_POPULATIONS // 2
+    return {name: run.trains[-1][name] for name in dict.fromkeys(names[:half] + names[-half:])}
+
+
+def _label_ticks(axes: Axes, run: CircuitRun) -> None:
+    axes.set_xlabel(f"Tick of {si(run.network.dt, 's', 3)}")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+
+
+def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
+    """Evenly spaced neurons, over as much of the end of the run as stays legible."""
+    spikes, sizes = {}, {name: source.size for name, source in run.network.sources.items()}
+    for name, train in _shown(run).items():
+        chosen = train.neurons % -(-sizes[name] // _RASTER_NEURONS) == 0
+        spikes[name] = run.first_tick + train.ticks[chosen].astype(np.int64), train.neurons[chosen]
+    end = run.first_tick + run.steps
+    first = max(
+        [
+            run.first_tick,
+            *(ticks[-_RASTER_SPIKES] for ticks, _ in spikes.values() if len(ticks) > _RASTER_SPIKES),
+        ]
+    )
+    heights = [float(np.clip(sizes[name] / 40, 0.4, 2.2 if len(spikes) == 1 else 1.15)) for name in spikes]
+    figure = style.figure(style.PAGE, 0.5 + sum(heights) + 0.08 * len(heights))
+    panels = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (name, (ticks, neurons)) in zip(panels, spikes.items(), strict=True):
+        mark = (
+            {"marker": "|", "markersize": 4}
+            if sizes[name] < 30
+            else {"marker": ".", "markersize": 2.4, "markeredgewidth": 0}
+        )
+        axes.plot(
+            ticks[ticks >= first],
+            neurons[ticks >= first],
+            linestyle="",
+            color=colours.get(name, style.MUTED),
+            rasterized=True,
+            **mark,
+        )
+        margin = max(0.5, 0.02 * sizes[name])
+        axes.set(
+            ylim=(-margin, sizes[name] - 1 + margin),
+            xlim=(first - 0.5, end - 0.5),
+            yticks=sorted({0, sizes[name] - 1}),
+        )
+        axes.set_ylabel(_fitted(name), rotation=0, ha="right", va="center")
+    _label_ticks(panels[-1], run)
+    figure.align_ylabels()
+    return figure
+
+
+def firing_rates(run: CircuitRun, colours: dict[str, str]) -> Figure:
+    figure = style.figure(style.COLUMN, 2.6)
+    axes = figure.subplots()
+    edges = np.unique(np.linspace(0, run.steps, _RATE_BINS + 1).astype(int))
+    lines = {}
+    for name, train in _shown(run).items():
+        rates = np.diff(train.starts[edges]) / (
+            np.diff(edges) * run.network.dt * run.network.sources[name].size
+        )
+        lines[_fitted(name)] = axes.stairs(
+            rates, run.first_tick + edges, baseline=None, color=colours.get(name, style.MUTED), linewidth=1
+        )
+    axes.set(ylabel="Mean firing rate", ylim=(0, None), xmargin=0)
+    axes.grid(axis="y")
+    style.label_in(axes.yaxis, "Hz")
+    _label_ticks(axes, run)
+    axes.xaxis.get_major_locator().set_params(nbins=4)  # type: ignore[call-arg]
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
+    return figure
+
+
+def weights(run: CircuitRun) -> Figure:
+    """Those that learn come first, and then the largest."""
+    ranked = sorted(run.network.projections, key=lambda p: (not p.plasticity, -len(p.wiring.targets)))[
+        :_MOST_PROJECTIONS
+    ]
+    figure = style.figure(style.PAGE, 0.15 + 1.75 * len(ranked))
+    for (left, right), projection in zip(figure.subplots(len(ranked), 2, squeeze=False), ranked, strict=True):
+        final = run.learned[projection.name][0] if projection.plasticity else projection.wiring.weights
+        _matrix(figure, left, projection, final)
+        _histogram(right, projection, final)
+    return figure
+
+
+def _matrix(figure: Figure, axes: Axes, projection: Synapses, values: Array) -> None:
+    """A window of it around the middle synapse."""
+    wiring = projection.wiring
+    middle = len(values) // 2
+    centre = (
+        (wiring.targets[middle], np.searchsorted(wiring.source_starts, middle, "right") - 1)
+        if len(values)
+        else (0, 0)
+    )
+    top, left = (
+        int(np.clip(at - _MATRIX_SIDE // 2, 0, max(side - _MATRIX_SIDE, 0)))
+        for at, side in zip(centre, wiring.shape, strict=True)
+    )
+    block = wiring.by_source(values)[top : top + _MATRIX_SIDE, left : left + _MATRIX_SIDE].toarray()
+    extent = left - 0.5, left + block.shape[1] - 0.5, top + block.shape[0] - 0.5, top - 0.5
+    image = _picture(axes, block, aspect="auto", extent=extent)
+    figure.colorbar(image, ax=axes, aspect=14).outline.set_visible(False)
+    part = "" if block.shape == wiring.shape else ", in part"
+    axes.set(
+        title=f"{_fitted(projection.name)}{part}",
+        xlabel=_fitted(projection.source),
+        ylabel=_fitted(projection.target),
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+
+
+def _picture(axes: Axes, values: Array, **options: object) -> AxesImage:
+    """Zero is white, whether or not there are negative values."""
+    low, high = float(np.nanmin(values)), float(np.nanmax(np.abs(values))) or 1.0
+    colours = {"cmap": "RdBu", "vmin": -high} if low < 0 else {"cmap": "Blues", "vmin": 0}
+    return axes.imshow(values, vmax=high, interpolation="nearest", **colours, **options)  # type: ignore[arg-type]
+
+
+def _histogram(axes: Axes, projection: Synapses, final: Array) -> None:
+    initial = projection.wiring.weights
+    ends = np.array([[0, 0], *([w.min(), w.max()] for w in (initial, final) if len(w))], np.float64)
+    span = ends.min() - (not np.ptp(ends)), ends.max() + (not np.ptp(ends))
+    axes.stairs(*np.histogram(final, _HISTOGRAM_BINS, span), fill=True, color=_COLOURS[0], label="Learned")
+    if projection.plasticity:
+        axes.stairs(
+            *np.histogram(initial, _HISTOGRAM_BINS, span), color=style.INK, linewidth=0.8, label="Initial"
+        )
+        axes.legend()
+    axes.set(xlabel="Weight", ylabel="Synapses")
+    style.label_in(axes.yaxis, "")
+
+
+def curve(measured: Result) -> Figure:
+    figure = style.figure(style.COLUMN, 2.6)
+    axes, lines = figure.subplots(), {}
+    for (name, repeats), colour in zip(measured["lines"].items(), cycle(_COLOURS), strict=False):
+        if len(repeats) > 1:
+            axes.fill_between(
+                measured["x"],
+                np.min(repeats, axis=0),
+                np.max(repeats, axis=0),
+                color=colour,
+                alpha=0.15,
+                linewidth=0,
+            )
+        marker = "o" if len(measured["x"]) <= 30 else ""
+        (lines[name[:40]],) = axes.plot(
+            measured["x"], np.mean(repeats, axis=0), color=colour, marker=marker, markersize=2.5
+        )
+    axes.set(xlabel=measured["x_label"], ylabel=measured["y_label"])
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.grid()
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=2)
+    return figure
+
+
+def tiles(title: str, images: Array) -> Figure:
+    shown = images[:_MOST_TILES]
+    count, height, width = shown.shape
+    across = min(int(np.ceil((2.5 * count * height / width) ** 0.5)), count)
+    down = -(-count // across)
+    sheet = np.full((down * across, height + 1, width + 1), np.nan)
+    sheet[:count, :height, :width] = shown
+    sheet = sheet.reshape(down, across, height + 1, width + 1).swapaxes(1, 2).reshape(down * (height + 1), -1)
+    figure = style.figure(style.PAGE, 0.4 + min(0.9 * style.PAGE * len(sheet) / sheet.shape[1], 3.2))
+    axes = figure.subplots()
+    figure.colorbar(_picture(axes, sheet[:-1, :-1]), ax=axes, aspect=25, pad=0.015).outline.set_visible(False)
+    axes.set_title(title if count == len(images) else f"{title}: the first {count}")
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,128 @@
+"""A transformer's result in words and tables, which the terminal and the web page share."""
+
+from neuro.report.tables import Table
+from neuro.report.verdict import Result, best_batch
+from neuro.report.wording import factor, percent, plural, score, with_span
+
+_COSTS = ("Energy, one sample", "Latency, one sample", "Energy, full load")
+
+
+def size(result: Result) -> str:
+    return (
+        f"{plural(result['activity']['samples'], 'sample')}, {plural(result['activity']['tokens'], 'token')}"
+    )
+
+
+def headline(result: Result) -> list[tuple[str, str, str]]:
+    """The few figures that come first, each with its name and a note."""
+    quality, activity = result["quality"], result["activity"]
+    figures = []
+    if metric := quality["metric"]:
+        compared = metric == "accuracy" and quality["source"] is not None
+        note = f"source {percent(quality['source'])}" if compared else plural(quality["samples"], "sample")
+        figures.append((metric.replace("_", " ").capitalize(), score(metric, quality["spiking"]), note))
+    if quality["agreement"] is not None and metric != "agreement":
+        figures.append(
+            ("Agreement", percent(quality["agreement"]), f"with the source; KL {quality['kl']:.2g}")
+        )
+    figures.append(("S", f"{activity['s']:.2f}", "synaptic operations per dense MAC"))
+    whole, products = (result["attention"][part]["synops"] for part in ("whole", "products"))
+    if whole:
+        note = f"of synaptic operations; its two products, {percent(products)}"
+        figures.append(("Attention", percent(whole), note))
+    return figures
+
+
+def cautions(result: Result) -> list[str]:
+    """What a reader must know before trusting the figures."""
+    conversion, activity, found = result["conversion"], result["activity"], []
+    if conversion.get("output_error", 0) > conversion.get("error_budget", 1):
+        found.append(
+            f"The output's error on calibration data is {percent(conversion['output_error'])}, "
+            f"above the usual budget of {percent(conversion['error_budget'])}."
+        )
+    if cut := result["quality"]["truncated"]:
+        found.append(f"{plural(cut, 'text')} had to be cut short, for the source too.")
+    if activity["saturations"] > 10 * activity["tokens"]:
+        worst = max(activity["layers"], key=lambda layer: layer["saturations"])["layer"]
+        found.append(
+            f"{activity['saturations']:,} values saturated, most in {worst}. "
+            "Calibrate on more data, or on data more like this."
+        )
+    return found
+
+
+def _chip_costs(chip: Result) -> list[str]:
+    return [
+        with_span(chip, "energy", "J"),
+        with_span(chip, "latency", "s"),
+        with_span(chip, "saturated_energy", "J"),
+    ]
+
+
+def costs(result: Result) -> list[Table]:
+    return [_devices(result), _contests(result)]
+
+
+def _devices(result: Result) -> Table:
+    rows = [
+        [f"{chip['title']} × {chip['chips']}", *_chip_costs(chip)] for chip in result["hardware"].values()
+    ]
+    for gpu in result["baselines"].values():
+        single, best = gpu["batches"][0], best_batch(gpu["batches"])
+        full = f"{with_span(best, 'energy', 'J')} at batch {best['batch']}"
+        rows.append(
+            [
+                f"{gpu['title']} ({gpu['kind']})",
+                with_span(single, "energy", "J"),
+                with_span(single, "latency", "s"),
+                full,
+            ]
+        )
+    return Table(["Device", *_COSTS], rows)
+
+
+def _contests(result: Result) -> Table:
+    def cell(contest: Result) -> str:
+        winner = {"chip": "Chip wins", "gpu": "GPU wins", None: "No clear winner"}[contest["winner"]]
+        if not contest["ratio_range"]:
+            return winner
+        low, high = map(factor, contest["ratio_range"])
+        return f"{winner}\n{factor(contest['ratio'])}× ({low}–{high})"
+
+    chips, gpus = result["hardware"], result["baselines"]
+    rows = [
+        [
+            f"{chips[pair['hardware']]['title']} ÷ {gpus[pair['baseline']]['title']}",
+            *(cell(pair[key]) for key in ("energy", "latency", "saturated_energy")),
+        ]
+        for pair in result["comparisons"]
+    ]
+    return Table(["Chip ÷ GPU", *_COSTS], rows)
+
+
+def control(result: Result) -> Table:
+    rows = [
+        [name, *_chip_costs(side)]
+        for name, side in (
+            ("With spikes", result["control"]["spiking"]),
+            ("Int8, no spikes", result["control"]["int8"]),
+        )
+    ]
+    return Table(
+        [f"On {result['control']['title']}", *_COSTS],
+        rows,
+    )
+
+
+def attention(result: Result) -> Table:
+    parts = result["attention"]["products"], result["attention"]["whole"]
+    rows = [
+        [name, *(percent(part[key]) for part in parts)]
+        for name, key in (("Dense MACs", "dense_macs"), ("Synaptic operations", "synops"))
+    ]
+    rows += [
+        [f"Dynamic energy on {chip['title']}", *(percent(part["dynamic_energy"][name]) for part in parts)]
+        for name, chip in result["hardware"].items()
+    ]
+    return Table(["Share of", "Products", "With projections"], rows)
