@@ -8,9 +8,9 @@ demo: $(READY)  ## Run DistilBERT as spikes, and write results/attn/report.html
 	$(BIN)/neuro-sim run experiments/attn.yaml
 
 test: $(READY)  ## The quick tests, which download nothing
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
-test-slow: $(READY)  ## Pretrained models, installation and the examples in the docs
+test-slow: $(READY)  ## Pretrained models, learning, installation and the examples in the docs
 	$(BIN)/pytest -m slow
 
 lint: $(READY)
@@ -22,6 +22,8 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/experiment.py
+	$(BIN)/python benchmarks/brian2_speed.py
+	$(BIN)/python benchmarks/scale.py
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -95,7 +95,11 @@ class Cuba:
         neurons.v = self.v_init
         objects = {"a": neurons, "spikes": b.SpikeMonitor(neurons)}
         learning = {
-            "model": "w : 1 \n dx/dt = -x / (20*ms) : 1 (event-driven) \n dy/dt = -y / (20*ms) : 1 (event-driven)",
+            "model": """
+                w : 1
+                dx/dt = -x / (20*ms) : 1 (event-driven)
+                dy/dt = -y / (20*ms) : 1 (event-driven)
+            """,
             "on_pre": f"ge += w; x += {A_PLUS}; w = clip(w - y, 0, {W_MAX})",
             "on_post": f"y += {A_MINUS}; w = clip(w + x, 0, {W_MAX})",
         }

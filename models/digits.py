@@ -9,8 +9,6 @@ Labels are used only afterwards, with weights and thresholds frozen. Each neuron
 whose training images make it fire most, and each of its spikes is then a vote for that digit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -57,10 +55,8 @@ def learn(weights: np.ndarray, rule: neuro.LoihiRule | None, rates: np.ndarray, 
     for first in range(0, len(rates), IMAGES_PER_RUN):
         film = rates[first : first + IMAGES_PER_RUN, None] * (np.arange(SHOWN + PAUSE) < SHOWN)[:, None]
         inputs = {"pixels": neuro.Poisson(film.reshape(-1, 1, rates.shape[1]))}
-        record = ["pixels", "features", "features.adaptation"]
-        run = neuro.simulate(
-            net, inputs, record=record, every=SHOWN + PAUSE, resume=run, seed=seed, threads=1
-        )
+        record = ["features.adaptation"]
+        run = neuro.simulate(net, inputs, record=record, every=SHOWN + PAUSE, resume=run, seed=seed)
         yield run
 
 
@@ -74,10 +70,8 @@ def accuracy(net: neuro.Network, training: Digits, held_out: Digits, seed: int) 
     """Name the neurons from `training`, and let them vote on `held_out`. An image with no vote is wrong."""
     rates = np.concatenate([training.rates, held_out.rates])
     inputs = {"pixels": neuro.Poisson(rates)}
-    run = neuro.simulate(net, inputs, steps=SHOWN, record=["features"], seed=seed, threads=1)
-    counts = np.zeros((len(rates), net.neurons))
-    np.add.at(counts, (run.spikes["features"].samples, run.spikes["features"].neurons), 1)
-    known, unknown = np.split(counts, [len(training.labels)])
+    run = neuro.simulate(net, inputs, steps=SHOWN, record=["features"], seed=seed)
+    known, unknown = np.split(run.spikes["features"].counts(), [len(training.labels)])
 
     names = np.argmax([known[training.labels == digit].mean(axis=0) for digit in range(10)], axis=0)
     votes = (unknown * known.any(axis=0)) @ np.eye(10)[names]

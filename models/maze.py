@@ -8,8 +8,6 @@ An episode starts on a random cell, and ends at the goal or when the moves run o
 number arrive, a reward or a small penalty, which turns the marks into changes of weight.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -67,8 +65,8 @@ def walk(
         cells = np.zeros((STEP, 1, MAZE.size), bool)
         cells[:SHOWN, 0, np.ravel_multi_index(place, MAZE.shape)] = True
         seen.append(cells)
-        run = neuro.simulate(net, {"cells": cells}, record=["moves"], resume=run, seed=seed, threads=1)
-        counts = np.bincount(run.spikes["moves"].neurons, minlength=len(MOVES))
+        run = neuro.simulate(net, {"cells": cells}, record=["moves"], resume=run, seed=seed)
+        counts = run.spikes["moves"].counts()[0]
         place = moved(place, rng.choice(np.flatnonzero(counts == counts.max())))
     return MAZE[tuple(place)] == "G", np.concatenate(seen)
 
@@ -85,7 +83,7 @@ def train(
             "cells": np.pad(cells, [(0, PAUSE), (0, 0), (0, 0)]),
             "reward": neuro.SpikeList(len(cells), 0, values=REWARD if reached else PENALTY),
         }
-        run = neuro.simulate(net, inputs, record=True, resume=run, seed=seed, threads=1)
+        run = neuro.simulate(net, inputs, resume=run, seed=seed)
         bench.price(run, samples=1)
         outcomes.append(reached)
     return run.frozen(), outcomes
@@ -102,7 +100,7 @@ def experiment(
 ) -> None:
     """Train `agents` from seeds of their own. Test each, before and after, `trials` times from each cell."""
     net = network(chip_limits)
-    untrained = neuro.simulate(net, steps=1, threads=1).frozen()
+    untrained = neuro.simulate(net, steps=1).frozen()
     before, after, histories = [], [], []
     for rng in np.random.default_rng(bench.seed).spawn(agents):
         learning, testing = rng.spawn(2)
@@ -113,8 +111,10 @@ def experiment(
 
     tests = f"{agents} seeds, each frozen for {trials * len(STARTS)} fresh episodes"
     for metric, shares in (("Trained success", after), ("Untrained success", before)):
-        bench.score(metric, np.mean(shares), f"{min(shares):.2f} to {max(shares):.2f} over {tests}")
-    bench.score("Least gain", np.min(np.subtract(after, before)), "of any seed over its untrained self")
+        bench.score(metric, np.mean(shares), f"{min(shares):.0%} to {max(shares):.0%} over {tests}")
+    bench.score(
+        "Least gain in success", np.min(np.subtract(after, before)), "of any seed over its untrained self"
+    )
 
     blocks = np.array_split(np.array(histories), min(POINTS, episodes), axis=1)
     bench.curve(

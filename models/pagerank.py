@@ -11,8 +11,6 @@ alike. That would only scale every rate by one factor, so it needs no synapses: 
 by their sum. The rates add up to at most one spike in a tick, so no neuron saturates on any graph.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,8 +57,8 @@ def estimates(adjacency: Any, ticks: int, damping: float = DAMPING) -> Iterator[
 
     run, counts = None, np.zeros(pages)
     for steps in np.diff(np.unique(np.linspace(0, ticks, PIECES + 1, dtype=int))):
-        run = neuro.simulate(net, steps=int(steps), record=["pages"], resume=run, threads=1)
-        counts += np.bincount(run.spikes["pages"].neurons, minlength=pages)
+        run = neuro.simulate(net, steps=int(steps), record=["pages"], resume=run)
+        counts += run.spikes["pages"].counts()[0]
         yield run, counts / counts.sum() if counts.any() else np.full(pages, 1 / pages)
 
 

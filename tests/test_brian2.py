@@ -13,6 +13,7 @@ from cuba_twins import EXCITATION, Cuba
 @pytest.fixture(autouse=True)
 def without_a_compiler(monkeypatch):
     monkeypatch.setitem(b.prefs, "codegen.target", "numpy")
+    b.BrianLogger.suppress_name("unused_brian_object")
 
 
 def run_both(cuba, steps):

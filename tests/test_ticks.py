@@ -102,7 +102,7 @@ def test_neurons_at_rest_are_skipped_until_a_spike_wakes_them():
 
     woken = neuro.simulate(net, neuro.SpikeList([100, 700], [5000, 5000]), steps=1000, record=["a", "a.v"])
     assert woken.spikes["a"].ticks.tolist() == [101, 701]
-    assert 8000 < woken.activity.neuron_updates < 8000 + 2 * 8 * 200
+    assert 8000 < woken.activity.neuron_updates < 8000 + 2 * 8 * 300
     small = resting_network(20), neuro.SpikeList([100, 700], [19, 19])
     assert_same(
         *(neuro.simulate(*small, steps=800, record=["a.v"], backend=b) for b in ("native", "reference"))

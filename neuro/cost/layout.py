@@ -37,6 +37,6 @@ def require_support(chip: Chip, features: dict[str, str]) -> None:
         support = getattr(chip.supports, feature)
         if not support or not support.value:
             raise MappingError(
-                f"{chip.name} does not support {feature}, which layer {layer!r} needs. Choose another chip, or "
-                f"set supports.{feature} to true with kind: assumed in a copy of the chip's file."
+                f"{chip.name} does not support {feature}, which layer {layer!r} needs. Choose another "
+                f"chip, or set supports.{feature} to true with kind: assumed in a copy of the chip's file."
             )

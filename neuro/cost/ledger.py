@@ -50,8 +50,8 @@ class Ledger:
     def __add__(self, other: "Ledger") -> "Ledger":
         if (self.device, self.batch, self.setup) != (other.device, other.batch, other.setup):
             raise InputError(
-                f"Only ledgers of one network, device and batch add, and these for {self.device} and {other.device} differ. "
-                "On a GPU, give both the same runtime and precision."
+                f"Only ledgers of one network, device and batch add, and these for {self.device} and "
+                f"{other.device} differ. On a GPU, give both the same runtime and precision."
             )
         keys = self.counts | other.counts
         return replace(

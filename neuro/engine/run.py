@@ -1,7 +1,7 @@
 """What a simulation returns. It knows no chip."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -59,7 +59,7 @@ class Activity(Counts):
 
 
 def _total(*counts: Counts) -> Counts:
-    return Counts(*map(sum, zip(*map(astuple, counts), strict=True)))
+    return Counts(*map(sum, zip(*(vars(own).values() for own in counts), strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +80,13 @@ class Spikes:
         """From `[4, spikes]`: samples, ticks, neurons and values, in any order."""
         samples, ticks, neurons, values = events[:, np.lexsort(events[::-1])]
         return cls(samples, ticks, neurons, values, shape)
+
+    def counts(self) -> Array:
+        """How often each neuron fired, as `[batch, neurons]`."""
+        _, samples, size = self.shape
+        return np.bincount(self.samples * size + self.neurons, minlength=samples * size).reshape(
+            samples, size
+        )
 
     def dense(self) -> Array:
         """The values as `[ticks, batch, neurons]`."""

@@ -55,8 +55,8 @@ class CircuitStudy:
                     "calibration is missing. Add `calibration: {path: FILE}`, apart from the data."
                 )
             raise InputError(
-                "the function must return a neuro.Network or a torch.nn.Module, or else call bench.price on a run. "
-                f"It returned {type(built).__name__}."
+                "the function must return a neuro.Network or a torch.nn.Module, or else call bench.price "
+                f"on a run. It returned {type(built).__name__}."
             )
 
     def run(self, announce: Callable[[str], None]) -> CircuitRun:

@@ -23,8 +23,10 @@ _ARITIES = (
     | dict.fromkeys((*REDUCTIONS, "lookup", "random"), 1)
     | {name: operator.arity for table in (ELEMENTWISE, REAL) for name, operator in table.items()}
 )
-_UNITS: dict[str, Unit] = {"lookup": "lookup", "random": "multiply"} | {
-    name: operator.unit for table in (ELEMENTWISE, REAL) for name, operator in table.items()
+_UNITS: dict[str, Unit] = {
+    "lookup": "lookup",
+    "random": "multiply",
+    **{name: operator.unit for table in (ELEMENTWISE, REAL) for name, operator in table.items()},
 }
 
 

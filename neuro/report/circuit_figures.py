@@ -7,8 +7,8 @@ from itertools import cycle
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
+from scipy import sparse
 
 from neuro.cost.layout import Layout
 from neuro.engine.ticks.result import CircuitRun
@@ -21,8 +21,8 @@ from neuro.report.wording import si
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 _MOST_POPULATIONS, _MOST_PROJECTIONS, _MOST_TILES = 6, 4, 400
-_RASTER_NEURONS, _RASTER_SPIKES, _RATE_BINS = 150, 6000, 100
-_MATRIX_SIDE, _HISTOGRAM_BINS = 128, 48
+_RASTER_NEURONS, _RASTER_SPIKES, _RATE_BINS = 200, 6000, 100
+_WHOLE_SIDE, _AVERAGED_SIDE, _HISTOGRAM_BINS = 256, 100, 48
 
 
 def drawings(
@@ -48,12 +48,10 @@ def _fitted(name: str) -> str:
     return name if len(name) <= 20 else f"{name[:9]}…{name[-10:]}"
 
 
-def _shown(run: CircuitRun) -> dict[str, Train]:
+def _shown(run: CircuitRun, names: list[str]) -> dict[str, Train]:
     """The last sample's trains. Of many, those at both ends of the network."""
     assert run.trains is not None
-    names = [name for name, source in run.network.sources.items() if source.fires] or list(
-        run.network.sources
-    )
+    names = [name for name in names if run.network.sources[name].fires] or names
     half = _MOST_POPULATIONS // 2
     return {name: run.trains[-1][name] for name in dict.fromkeys(names[:half] + names[-half:])}
 
@@ -67,7 +65,7 @@ def _label_ticks(axes: Axes, run: CircuitRun) -> None:
 def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
     """Evenly spaced neurons, over as much of the end of the run as stays legible."""
     spikes, sizes = {}, {name: source.size for name, source in run.network.sources.items()}
-    for name, train in _shown(run).items():
+    for name, train in _shown(run, list(sizes)).items():
         chosen = train.neurons % -(-sizes[name] // _RASTER_NEURONS) == 0
         spikes[name] = run.first_tick + train.ticks[chosen].astype(np.int64), train.neurons[chosen]
     end = run.first_tick + run.steps
@@ -111,16 +109,15 @@ def firing_rates(run: CircuitRun, colours: dict[str, str]) -> Figure:
     axes = figure.subplots()
     edges = np.unique(np.linspace(0, run.steps, _RATE_BINS + 1).astype(int))
     lines = {}
-    for name, train in _shown(run).items():
+    for name, train in _shown(run, [population.name for population in run.network.populations]).items():
         rates = np.diff(train.starts[edges]) / (
             np.diff(edges) * run.network.dt * run.network.sources[name].size
         )
         lines[_fitted(name)] = axes.stairs(
-            rates, run.first_tick + edges, baseline=None, color=colours.get(name, style.MUTED), linewidth=1
+            rates, run.first_tick + edges, baseline=None, color=colours[name], linewidth=1
         )
-    axes.set(ylabel="Mean firing rate", ylim=(0, None), xmargin=0)
+    axes.set(ylabel="Mean firing rate (Hz)", ylim=(0, None), xmargin=0)
     axes.grid(axis="y")
-    style.label_in(axes.yaxis, "Hz")
     _label_ticks(axes, run)
     axes.xaxis.get_major_locator().set_params(nbins=4)  # type: ignore[call-arg]
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=3)
@@ -141,25 +138,26 @@ def weights(run: CircuitRun) -> Figure:
 
 
 def _matrix(figure: Figure, axes: Axes, projection: Synapses, values: Array) -> None:
-    """A window of it around the middle synapse."""
-    wiring = projection.wiring
-    middle = len(values) // 2
-    centre = (
-        (wiring.targets[middle], np.searchsorted(wiring.source_starts, middle, "right") - 1)
-        if len(values)
-        else (0, 0)
+    """A large one is averaged over blocks. Zero is white."""
+    rows, columns = projection.wiring.shape
+    blocks = (_averaging(rows) @ projection.wiring.by_source(values) @ _averaging(columns).T).toarray()
+    reach = float(np.abs(blocks).max()) or 1.0
+    colours, ends = ("RdBu", (-1, 1)) if blocks.max() > 0 else ("Reds_r", (-1, 0))
+    colours, ends = ("Blues", (0, 1)) if blocks.min() >= 0 else (colours, ends)
+    extent = -0.5, columns - 0.5, rows - 0.5, -0.5
+    image = axes.imshow(
+        blocks,
+        colours,
+        vmin=reach * ends[0],
+        vmax=reach * ends[1],
+        aspect="auto",
+        extent=extent,
+        interpolation="nearest",
     )
-    top, left = (
-        int(np.clip(at - _MATRIX_SIDE // 2, 0, max(side - _MATRIX_SIDE, 0)))
-        for at, side in zip(centre, wiring.shape, strict=True)
-    )
-    block = wiring.by_source(values)[top : top + _MATRIX_SIDE, left : left + _MATRIX_SIDE].toarray()
-    extent = left - 0.5, left + block.shape[1] - 0.5, top + block.shape[0] - 0.5, top - 0.5
-    image = _picture(axes, block, aspect="auto", extent=extent)
     figure.colorbar(image, ax=axes, aspect=14).outline.set_visible(False)
-    part = "" if block.shape == wiring.shape else ", in part"
+    averaged = "" if blocks.shape == (rows, columns) else ", mean of each block"
     axes.set(
-        title=f"{_fitted(projection.name)}{part}",
+        title=_fitted(projection.name) + averaged,
         xlabel=_fitted(projection.source),
         ylabel=_fitted(projection.target),
     )
@@ -167,11 +165,10 @@ def _matrix(figure: Figure, axes: Axes, projection: Synapses, values: Array) -> 
         axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
 
 
-def _picture(axes: Axes, values: Array, **options: object) -> AxesImage:
-    """Zero is white, whether or not there are negative values."""
-    low, high = float(np.nanmin(values)), float(np.nanmax(np.abs(values))) or 1.0
-    colours = {"cmap": "RdBu", "vmin": -high} if low < 0 else {"cmap": "Blues", "vmin": 0}
-    return axes.imshow(values, vmax=high, interpolation="nearest", **colours, **options)  # type: ignore[arg-type]
+def _averaging(size: int) -> sparse.csr_array:
+    """`[blocks, size]`."""
+    block = np.arange(size) // (1 if size <= _WHOLE_SIDE else -(-size // _AVERAGED_SIDE))
+    return sparse.csr_array((1 / np.bincount(block)[block], (block, np.arange(size))))
 
 
 def _histogram(axes: Axes, projection: Synapses, final: Array) -> None:
@@ -222,7 +219,9 @@ def tiles(title: str, images: Array) -> Figure:
     sheet = sheet.reshape(down, across, height + 1, width + 1).swapaxes(1, 2).reshape(down * (height + 1), -1)
     figure = style.figure(style.PAGE, 0.4 + min(0.9 * style.PAGE * len(sheet) / sheet.shape[1], 3.2))
     axes = figure.subplots()
-    figure.colorbar(_picture(axes, sheet[:-1, :-1]), ax=axes, aspect=25, pad=0.015).outline.set_visible(False)
+    figure.colorbar(
+        axes.imshow(sheet[:-1, :-1], "magma", interpolation="nearest"), ax=axes, aspect=25, pad=0.015
+    ).outline.set_visible(False)
     axes.set_title(title if count == len(images) else f"{title}: the first {count}")
     axes.set_axis_off()
     return figure

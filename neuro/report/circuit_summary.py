@@ -3,15 +3,15 @@
 from neuro.report import tables
 from neuro.report.tables import Table
 from neuro.report.verdict import Result, cost_in_words, place_in_words
-from neuro.report.wording import percent, plural, si, with_span
+from neuro.report.wording import factor, percent, plural, si, with_span
 
 _SHARES = ("accuracy", "success")  # the endings of scores that are shown as percentages
 _FEW_OPERATIONS_FOR_A_NEURON = 1.0
 
 
 def size(result: Result) -> str:
-    activity = result["activity"]
-    return f"{plural(activity['samples'], 'sample')}, {plural(activity['ticks'], 'tick')} of {si(result['circuit']['dt'], 's', 3)}"
+    activity, dt = result["activity"], si(result["circuit"]["dt"], "s", 3)
+    return f"{plural(activity['samples'], 'sample')}, {plural(activity['ticks'], 'tick')} of {dt}"
 
 
 def _score(score: Result) -> str:
@@ -25,6 +25,10 @@ def _rate(result: Result, names: list[str]) -> float:
     return float(spikes / (neurons * result["activity"]["ticks"] * result["circuit"]["dt"]))
 
 
+def _hertz(rate: float) -> str:
+    return f"{rate:.3g} Hz" if rate < 1 else si(rate, "Hz", 3)
+
+
 def _on_chip(result: Result) -> list[Result]:
     return [part for part in result["circuit"]["populations"] if part["model"]]
 
@@ -36,7 +40,7 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
         *((score["metric"], _score(score), score["note"]) for score in result["scores"]),
         (
             "Firing rate",
-            si(rate, "Hz", 3),
+            _hertz(rate),
             f"mean of {plural(sum(part['size'] for part in neurons), 'neuron')}",
         ),
         ("Synaptic operations", si(activity["synops"] / activity["samples"], digits=3), "in a sample"),
@@ -49,7 +53,7 @@ def cautions(result: Result) -> list[str]:
         found.append("No neuron fired. Check the inputs, the weights and dt.")
     if result["baselines_left_out"]:
         found.append(
-            "The baselines are left out: a GPU is priced on a network's non-spiking source, and this one has none."
+            "The baselines are left out: a GPU is priced on a non-spiking source, and this network has none."
         )
     for chip in result["hardware"].values():
         if (
@@ -57,8 +61,8 @@ def cautions(result: Result) -> list[str]:
             and 0 < (ratio := tables.sweep_ratio(chip)) < _FEW_OPERATIONS_FOR_A_NEURON
         ):
             found.append(
-                f"{chip['title']} pays for neurons through its synaptic operations, and this run has only {ratio:.2g} "
-                "of those for each neuron and tick. Its dynamic energy is probably too low."
+                f"{chip['title']} pays for neurons through its synaptic operations, and this run has only "
+                f"{ratio:.2g} of those for each neuron and tick. Its dynamic energy is probably too low."
             )
     return found
 
@@ -70,9 +74,7 @@ def costs(result: Result) -> list[Table]:
             f"{chip['title']} × {chip['chips']}",
             with_span(chip, "energy", "J"),
             with_span(chip, "latency", "s"),
-            f"{simulated / chip['latency_s']:,.3g}×"
-            if simulated < 1e3 * chip["latency_s"]
-            else f"{simulated / chip['latency_s']:,.0f}×",
+            f"{factor(simulated / chip['latency_s'])}×",
         ]
         for chip in result["hardware"].values()
     ]
@@ -89,7 +91,7 @@ def populations(result: Result) -> Table:
             part["name"],
             part["model"] or "Input",
             f"{part['size']:,}",
-            si(_rate(result, [part["name"]]), "Hz", 3),
+            _hertz(_rate(result, [part["name"]])),
             percent(1 - layers[part["name"]]["neuron_updates"] / (part["size"] * ticks))
             if part["model"]
             else "",
@@ -119,9 +121,9 @@ def sentence(result: Result) -> str:
     if result["scores"]:
         finding = f"scores {_score(result['scores'][0])} ({result['quality']['metric']})"
     else:
-        finding = f"fires at {si(_rate(result, [part['name'] for part in neurons]), 'Hz')}"
+        finding = f"fires at {_hertz(_rate(result, [part['name'] for part in neurons]))}"
+    size, ticks = sum(part["size"] for part in neurons), round(activity["ticks"] / activity["samples"])
     return (
-        f"With {plural(sum(part['size'] for part in neurons), 'neuron')}, {result['model']} {finding}, and on "
-        f"{place_in_words(chip)} one sample of {plural(round(activity['ticks'] / activity['samples']), 'tick')} "
-        f"takes an estimated {cost_in_words(chip)}."
+        f"With {plural(size, 'neuron')}, {result['model']} {finding}, and on {place_in_words(chip)} "
+        f"one sample of {plural(ticks, 'tick')} takes an estimated {cost_in_words(chip)}."
     )

@@ -130,8 +130,8 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
         names[comparison[key]["winner"]] for key in ("energy", "latency", "saturated_energy")
     )
     return (
-        f"{sentence}, against {cost_in_words(gpu['batches'][0])} on one {gpu['title']} at batch 1 ({gpu['kind']}; "
-        f"{energy} on energy, {latency} on latency), while at full load it takes "
+        f"{sentence}, against {cost_in_words(gpu['batches'][0])} on one {gpu['title']} at batch 1 "
+        f"({gpu['kind']}; {energy} on energy, {latency} on latency), while at full load it takes "
         f"{si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
         f"({saturated})."
     )

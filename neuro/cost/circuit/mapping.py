@@ -1,7 +1,7 @@
-"""A circuit on a chip's cores: where each spike goes, and in which of the chip's ticks each population steps."""
+"""A circuit on a chip's cores: where each spike goes, and when each population steps."""
 
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +14,7 @@ from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.plasticity import Event
 from neuro.network.circuit.synapses import Synapses
 
-Table = sparse.csr_array  # [neurons, cores]
+Table: TypeAlias = sparse.csr_array  # [neurons, cores]
 
 
 class Learner(NamedTuple):

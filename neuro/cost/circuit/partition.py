@@ -62,14 +62,14 @@ def reach(circuit: Circuit, projection: Synapses, tiling: Tiling, cores: int) ->
 
 
 class _Cut:
-    """One population in so many slices, each split so many ways by input, and what that needs of each core."""
+    """One population in slices, each split `parts` ways by input, and what that needs of each core."""
 
     def __init__(self, circuit: Circuit, population: Neurons, slices: int, parts: int) -> None:
         self.circuit, self.population, self.slices = circuit, population, slices
         block = Block(1, first_inputs(circuit, population.name)[1], population.size)
         self.tiling = tiling = Tiling(block, np.arange(slices + 1) * population.size // slices, parts)
         neurons = np.repeat(np.diff(tiling.edges), parts)
-        synapse_bytes, by_source = np.zeros(tiling.cores), {}
+        synapse_bytes, by_source = np.zeros(tiling.cores), dict[str, sparse.csr_array]()
         for projection in circuit.into(population.name):
             table = reach(circuit, projection, tiling, tiling.cores)
             synapse_bytes += self._synapse_bytes(projection, table, neurons)
@@ -107,8 +107,8 @@ class _Cut:
         if splits and tiling.parts < tiling.block.fan_in:
             return _Cut(self.circuit, population, 1, min(ceil(tiling.parts * growth), tiling.block.fan_in))
         raise MappingError(
-            f"Layer {population.name!r} does not fit {chip.name}: one neuron needs {need:,} of {resource}, and a "
-            f"core has {limit:,}. Use larger cores, fewer synapses or shorter delays."
+            f"Layer {population.name!r} does not fit {chip.name}: one neuron needs {need:,} of {resource}, "
+            f"and a core has {limit:,}. Use larger cores, fewer synapses or shorter delays."
         )
 
     def _axons(self, table: sparse.csr_array) -> Array:

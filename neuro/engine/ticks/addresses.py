@@ -81,9 +81,10 @@ def _count_now(_typing: Any, address: Any) -> Any:
 @cache
 def yielding() -> int:
     """The address of the system's call that lets another thread run."""
-    function = (
-        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-    )  # type: ignore[attr-defined,unused-ignore]
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from hashlib import sha256
 from os import PathLike
+from typing import ClassVar
 
 from neuro.engine.ticks.state import State
 from neuro.errors import InputError, require_count, require_path
@@ -18,7 +19,7 @@ class Checkpoint:
         outline: A digest of the parts of the network that it belongs to.
     """
 
-    FORMAT = storage.Format("checkpoint", 1)
+    FORMAT: ClassVar = storage.Format("checkpoint", 1)
 
     outline: str
     tick: int
@@ -59,5 +60,5 @@ def _digest(circuit: Circuit) -> str:
                 wiring.delays,
                 *((wiring.starts, wiring.targets) if plasticity else ()),
             ):
-                digest.update(array)
+                digest.update(array.data)
     return digest.hexdigest()

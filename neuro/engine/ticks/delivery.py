@@ -13,8 +13,9 @@ from neuro.engine.ticks.addresses import flags, indices, kernel, longs, prefetch
 from neuro.engine.ticks.state import BLOCK
 from neuro.engine.ticks.tables import Machine
 
-_ROWS_AHEAD = 4
+_INDEX_AHEAD, _ROW_AHEAD = 8, 4  # in spikes
 _SYNAPSES_AHEAD = 128
+_CACHED_NEURONS = 2**15  # the variables of more lie beyond a core's own cache
 
 
 @kernel
@@ -22,9 +23,8 @@ def deliver(machine: Machine, wire: Any, step: int, tick: int) -> None:
     _gather_arrivals(machine, wire, step, tick)
     bank = machine.banks[machine.thread, wire.target]
     axons, lows, highs = indices(wire.arrived), longs(wire.lows), longs(wire.highs)
-    for spike in range(-_ROWS_AHEAD, wire.arrivals):
-        if spike + _ROWS_AHEAD < wire.arrivals:
-            _fetch(wire, lows[axons[spike + _ROWS_AHEAD]], highs[axons[spike + _ROWS_AHEAD]])
+    for spike in range(-_INDEX_AHEAD, wire.arrivals):
+        _fetch_ahead(wire, spike, bank.end - bank.first > _CACHED_NEURONS)
         if spike < 0 or lows[axons[spike]] == highs[axons[spike]]:
             continue
         low, high, payload = lows[axons[spike]], highs[axons[spike]], reals(wire.arrived_payloads)[spike]
@@ -38,18 +38,19 @@ def deliver(machine: Machine, wire: Any, step: int, tick: int) -> None:
 
 @kernel
 def _gather_arrivals(machine: Machine, wire: Any, step: int, tick: int) -> None:
-    first_axons, count = longs(wire.first_axons), 0
+    """Without delays, each source has one axon, of its own number."""
+    count = 0
     for thread in range(machine.banks.shape[0]):
         source = machine.banks[thread, wire.source]
         for spike in range(longs(source.starts)[step], longs(source.starts)[step + 1]):
             neuron = indices(source.fired)[spike]
             payload = reals(source.payloads)[spike] if source.payloads else 1.0
-            for axon in range(first_axons[neuron], first_axons[neuron + 1]):
-                if wire.slots:
+            if wire.slots:
+                for axon in range(longs(wire.first_axons)[neuron], longs(wire.first_axons)[neuron + 1]):
                     queue.push(wire, tick + _delay(wire, axon), axon, payload)
-                else:
-                    indices(wire.arrived)[count], reals(wire.arrived_payloads)[count] = axon, payload
-                    count += 1
+            else:
+                indices(wire.arrived)[count], reals(wire.arrived_payloads)[count] = neuron, payload
+                count += 1
     wire.arrivals = queue.pop(wire, tick, 0) if wire.slots else count
 
 
@@ -61,10 +62,21 @@ def _delay(wire: Any, axon: int) -> Any:
 
 
 @kernel
-def _fetch(wire: Any, low: int, high: int) -> None:
-    for synapse in range(low, min(high, low + _SYNAPSES_AHEAD), 8):
-        prefetch(wire.targets + 4 * synapse)
-        prefetch(wire.weights + (8 if wire.wide else 4) * synapse)
+def _fetch_ahead(wire: Any, spike: int, far_targets: bool) -> None:
+    """Each of three later spikes is at one stage: its index, its row, and its targets."""
+    axons, lows, highs = indices(wire.arrived), longs(wire.lows), longs(wire.highs)
+    if spike + _INDEX_AHEAD < wire.arrivals:
+        prefetch(wire.lows + 8 * axons[spike + _INDEX_AHEAD])
+        prefetch(wire.highs + 8 * axons[spike + _INDEX_AHEAD])
+    if 0 <= spike + _ROW_AHEAD < wire.arrivals:
+        low, high = lows[axons[spike + _ROW_AHEAD]], highs[axons[spike + _ROW_AHEAD]]
+        for synapse in range(low, min(high + 7, low + _SYNAPSES_AHEAD), 8):
+            prefetch(wire.targets + 4 * synapse)
+            prefetch(wire.weights + (8 if wire.wide else 4) * synapse)
+    if far_targets and 0 <= spike + 1 < wire.arrivals:
+        low, high = lows[axons[spike + 1]], highs[axons[spike + 1]]
+        for synapse in range(low, min(high, low + _SYNAPSES_AHEAD)):
+            prefetch(wire.port + 8 * indices(wire.targets)[synapse])
 
 
 @kernel

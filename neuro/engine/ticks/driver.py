@@ -114,7 +114,7 @@ class Simulation:
 
     def _count(self, sample: _Sample, trains: dict[str, Train], updates: dict[str, int]) -> None:
         for projection in self.circuit.projections:
-            synops = projection.wiring.fan_out[trains[projection.source].neurons].sum()
+            synops = projection.wiring.fan_out[trains[projection.source].neurons].sum(dtype=np.int64)
             sample.counts[projection.target, "synops"] += int(synops)
         for name, train in trains.items():
             sample.counts[name, "spikes"] += len(train.neurons)
@@ -142,8 +142,8 @@ class Simulation:
             finite = np.isfinite(state.cells[population.name].values).all(axis=1)
             if not finite.all():
                 raise InputError(
-                    f"Population {population.name!r}: {list(population.initial)[finite.argmin()]} became NaN or "
-                    "infinite. Check the model's equations and the weights, or shorten dt."
+                    f"Population {population.name!r}: {list(population.initial)[finite.argmin()]} became "
+                    "NaN or infinite. Check the model's equations and the weights, or shorten dt."
                 )
 
     def _result(self, samples: list[_Sample], resumable: bool) -> CircuitRun:

@@ -51,7 +51,7 @@ class Feeds:
         for name, feed in self._feeds.items():
             if (feed.ticks or 0) > steps:
                 raise InputError(
-                    f"Input {name!r} lasts {feed.ticks:,} ticks, but steps is {steps:,}. Cut it, or raise steps."
+                    f"Input {name!r} lasts {feed.ticks:,} ticks, but steps is {steps:,}. Raise steps."
                 )
             if (feed.samples or 0) > self.samples or (
                 not feed.at_least and feed.samples not in (None, self.samples)
@@ -82,9 +82,12 @@ def _by_name(circuit: Circuit, batch: Any) -> Mapping[str, Any]:
 
 
 def _feed(source: Input, given: Any, dt: float) -> _Feed:
+    if given is None and source.rate is not None:
+        return _random(source, chances(source.rate, dt))
     if given is None:
-        given = (
-            SpikeList([], []) if source.rate is None else Poisson(np.broadcast_to(source.rate, source.size))
+        nobody = np.zeros(0)
+        return _Feed(
+            lambda *when: Train.of(when[-1], nobody, nobody, nobody if source.payload_bits else None)
         )
     if isinstance(given, Poisson):
         return _random(source, chances(given.rate, dt))

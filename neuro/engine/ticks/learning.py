@@ -159,7 +159,7 @@ def _apply(machine: Machine, wire: Any, gate: Any, count: int, tick: int) -> Non
 
 
 @kernel
-def _raise(machine: Machine, wire: Any, event: int, events: Any, tick: int) -> None:
+def _raise(machine: Machine, wire: Any, event: Any, events: Any, tick: int) -> None:
     elements, payloads, count = events
     for index in range(wire.first_variable, wire.end_variable):
         variable = machine.variables[index]
@@ -176,7 +176,7 @@ def _raise(machine: Machine, wire: Any, event: int, events: Any, tick: int) -> N
 
 
 @kernel
-def _read(variable: Any, stochastic: int, elements: Any, count: int, tick: int, out: Any) -> None:
+def _read(variable: Any, stochastic: int, elements: Any, count: Any, tick: int, out: Any) -> None:
     values, fine, coarse, last = (
         reals(variable.values),
         reals(variable.fine),

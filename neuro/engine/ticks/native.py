@@ -145,7 +145,6 @@ class _Layout:
             "target": self.numbers[projection.target],
             "same_tick": projection.same_tick,
             "port": self._neurons(projection.target, projection.port),
-            "first_axons": wiring.first_axons,
             "lows": self.shares.cuts[projection.name][self.thread],
             "highs": self.shares.cuts[projection.name][self.thread + 1],
             "targets": wiring.targets,
@@ -158,6 +157,7 @@ class _Layout:
         if projection.longest_delay:
             slots, nodes = 1 << projection.longest_delay.bit_length(), 1 + room + axons
             row |= {
+                "first_axons": wiring.first_axons,
                 "delays": wiring.delays,
                 "slots": slots,
                 "heads": np.zeros(slots, np.int64),

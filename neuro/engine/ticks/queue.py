@@ -35,7 +35,7 @@ def push(wire: Any, due: int, axon: int, payload: float) -> None:
 
 @kernel
 def pop(wire: Any, tick: int, count: int) -> int:
-    """Move the spikes due in a tick to the arrivals, after the `count` that are there. Return their new count."""
+    """Move the spikes due in a tick to the arrivals, after the first `count`. Return their new count."""
     links, heads, slot = longs(wire.links), longs(wire.heads), tick & (wire.slots - 1)
     node = heads[slot]
     if node:

@@ -50,7 +50,7 @@ class Recording:
         require_room(
             f"Recording {', '.join(name or 'the output' for name in asked)} {times:,} times",
             8 * samples * times * sum(map(len, elements.values())),
-            "Raise `every`, choose some elements as in record={'a.v': [0, 1]}, or run in pieces with `resume`.",
+            "Raise `every`, choose elements as in record={'a.v': [0, 1]}, or run in pieces with `resume`.",
         )
         self._probes = {
             name: Probe(part, variable, elements[name], np.empty((samples, times, len(elements[name]))))

@@ -50,7 +50,7 @@ class CircuitRun(Run):
 
     @property
     def weights(self) -> Mapping[str, Any]:
-        """Each projection's weights at the end: `(post, pre)`, an array or a CSR matrix as they were given."""
+        """Each projection's weights at the end: `(post, pre)`, an array or CSR matrix as they were given."""
         return _Weights(self)
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from neuro.errors import InputError
 from neuro.network.arrays import Array, Stored
 from neuro.network.circuit.circuit import Circuit
-from neuro.network.circuit.numbers import whole
+from neuro.network.circuit.numbers import as_array, whole
 from neuro.network.circuit.plasticity import MAX_LEARNED_DELAY, Variable
 from neuro.network.circuit.populations import Neurons
 from neuro.network.circuit.synapses import Synapses
@@ -105,15 +105,14 @@ class State:
         return state
 
     def copied(self, circuit: Circuit, tick: int) -> "State":
-        """A copy in the engine's own layout. It may come from a file, so all that kernels trust is checked."""
+        """A copy in the engine's layout. It may come from a file, so all that kernels trust is checked."""
         copy = State.fresh(circuit)
         own, theirs = dict(copy._arrays()), dict(self._arrays())
         for name in own | theirs:
             if name not in own or name not in theirs or own[name].shape != theirs[name].shape:
                 raise InputError(f"it does not fit this network at {name[0]!r}.")
-            own[name][...] = theirs[name]
-        for cells in copy.cells.values():
-            whole("a flag", cells.awake, 0, 1)
+            is_flags, array = own[name].dtype == np.uint8, theirs[name]
+            own[name][...] = whole("a flag", array, 0, 1) if is_flags else as_array("its state", array)
         for projection in circuit.projections:
             _copy_wires(projection, self.wires[projection.name], copy.wires[projection.name], tick)
         return copy

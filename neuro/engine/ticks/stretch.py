@@ -11,7 +11,7 @@ from neuro.network.circuit.circuit import Circuit
 
 
 class Probe(NamedTuple):
-    """At the end of every `every`-th tick, the chosen elements of a variable go into the next row of `out`."""
+    """Whenever it is time to record, the chosen elements of a variable go into the next row of `out`."""
 
     part: str
     variable: str

@@ -21,12 +21,13 @@ BANK = _record(
     "starts fired payloads room"  # its log of spikes, as in a Train, and the count that fills it
 )
 
-# One thread's share of a projection: the synapses that end in its own neurons, `lows` to `highs` of each axon.
+# One thread's share of a projection: the synapses onto its neurons, `lows` to `highs` of each axon.
 WIRE = _record(
     "source target same_tick port "
-    "first_axons lows highs targets weights wide "  # wide weights are float64
+    "lows highs targets weights wide "  # wide weights are float64
     "arrived arrived_payloads arrivals "  # the axons whose spikes arrive in this tick
-    "delays learned_delays slots heads tails links queued queued_payloads free used waiting room "  # see `queue`
+    "first_axons delays learned_delays "
+    "slots heads tails links queued queued_payloads free used waiting room "  # see `queue`
     "first_variable end_variable first_gate end_gate modulator commits loihi_order stochastic "
     "column_starts column_synapses column_axons "  # the synapses again, by target
     "touched_axons axon_count touched_targets chosen chosen_payloads "
@@ -64,12 +65,12 @@ class Keeper:
     def table(self, kind: np.dtype[Any], rows: list[dict[str, Any]]) -> Array:
         """A field that a row leaves out is 0."""
         self._kept.append(rows)
-        return np.array(
-            [tuple(_as_number(row.get(name, 0)) for name in kind.names or ()) for row in rows], kind
-        )
+        blank = dict.fromkeys(kind.names or (), 0)
+        return np.array([tuple((blank | _as_numbers(row)).values()) for row in rows], kind)
 
 
-def _as_number(field: Any) -> Any:
-    if isinstance(field, np.ndarray):
-        return field.ctypes.data
-    return getattr(field, "address", field) or 0
+def _as_numbers(row: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: field.ctypes.data if isinstance(field, np.ndarray) else getattr(field, "address", field) or 0
+        for name, field in row.items()
+    }

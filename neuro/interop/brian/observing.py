@@ -21,7 +21,7 @@ from neuro.engine.ticks.trains import Train
 from neuro.errors import InputError
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.neuron import Cell, Neuron
-from neuro.network.circuit.plasticity import Event, Variable
+from neuro.network.circuit.plasticity import Event, Home, Variable
 from neuro.network.circuit.rule import Rule, Term
 from neuro.network.operators import Unit
 
@@ -87,7 +87,7 @@ def _require_spiking(objects: list[Any], groups: list[Any]) -> None:
         if isinstance(part, brian2.Synapses):
             if part.summed_updaters or any(pathway.event != "spike" for pathway in part._pathways):
                 raise InputError(
-                    f"{part.name} has summed variables or custom events, which are not spikes, so it has no price."
+                    f"{part.name} has summed variables or custom events. Only spikes can be priced."
                 )
             for end in (part.source, part.target):
                 if not any(_whole(end)[0].name == group.name for group in groups):
@@ -109,9 +109,7 @@ def _train(group: Any, monitors: list[Any], dt: float, steps: int) -> Train:
             watched[start : start + len(monitor.source)] = True
             spikes.append(np.rint(monitor.t_[:] / dt).astype(np.int64) * len(group) + monitor.i[:] + start)
     if not watched.all() and "spike" in group.events:
-        raise InputError(
-            f"{group.name} has neurons that no SpikeMonitor records. Add SpikeMonitor({group.name}) before the run."
-        )
+        raise InputError(f"{group.name} has neurons that no SpikeMonitor records. Add one before the run.")
     return Train.of(steps, *np.divmod(np.unique(np.concatenate(spikes)), len(group)), None)
 
 
@@ -149,7 +147,7 @@ class _Unknown(Neuron):
 
 
 def _ports(group: Any) -> tuple[str, ...]:
-    """Each number that its neurons keep. The last stands for the refractory period, and for unknown inputs."""
+    """Each number that its neurons keep. The last stands for its refractory time and other inputs."""
     kept = (
         name
         for name, own in group.user_equations.items()
@@ -176,14 +174,11 @@ def _rule(synapses: Any) -> Rule | None:
     written: dict[Event, set[str]] = {"pre": set(), "post": set()}
     for pathway in synapses._pathways:
         written[pathway.prepost] |= _assigned(pathway.code) & (own | fading)
+    homes: dict[str, Home] = dict.fromkeys(fading | set(synapses.equations.diff_eq_names), "synapse")
+    homes |= dict.fromkeys(fading & written["pre"] - written["post"], "axon")
+    homes |= dict.fromkeys(fading & written["post"] - written["pre"], "target")
     traces = {
-        name: Variable(name=f"trace {name}", home=home, tau=1.0)
-        for names, home in (
-            (fading | set(synapses.equations.diff_eq_names), "synapse"),
-            (fading & written["pre"] - written["post"], "axon"),
-            (fading & written["post"] - written["pre"], "target"),
-        )
-        for name in sorted(names)
+        name: Variable(name=f"trace {name}", home=home, tau=1.0) for name, home in sorted(homes.items())
     }
     events = tuple(
         event
@@ -208,7 +203,7 @@ def _operations(group: Any) -> dict[Unit, int]:
     if len(equations.diff_eq_names) <= _MOST_FIXED_EQUATIONS and _is_linear(group):
         return {}
     steps = len(equations.diff_eq_names)
-    counts: Counter[Unit] = Counter(add=steps, multiply=steps)
+    counts: Counter[Unit] = Counter({"add": steps, "multiply": steps})
     for equation in equations.values():
         counts.update(_units(equation.expr.code) if equation.expr else ())
     return dict(counts)

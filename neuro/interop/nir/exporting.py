@@ -25,8 +25,8 @@ from neuro.network.network import Network
 def write(network: Network, path: Path) -> None:
     if not isinstance(network, Circuit):
         raise InputError(
-            "NIR cannot express a converted transformer: it has no node that multiplies two signals, and none "
-            "for softmax, normalisation or signed spikes. Save the network in its own format."
+            "NIR cannot express a converted transformer: it has no node that multiplies two signals, and "
+            "none for softmax, normalisation or signed spikes. Save the network in its own format."
         )
     graph = _Exporter(network).graph()
     with staged(path.parent) as scratch:
@@ -109,7 +109,7 @@ class _Exporter:
         if bias.any() or not arriving:
             if len(self.shapes[population.name]) > 1:
                 raise InputError(
-                    f"Population {population.name!r}: NIR cannot express a bias that differs within a channel."
+                    f"Population {population.name!r}: NIR cannot express a bias that varies in a channel."
                 )
             source = min(self.circuit.inputs, key=lambda source: source.size)
             node = nir.Affine(weight=np.zeros((population.size, source.size)), bias=bias.copy())
@@ -157,7 +157,10 @@ class _Exporter:
             node = kinds[kernel.min()](kernel_size=np.array(kernel.shape[2:]), **sliding)
         else:  # NIR also miscounts the channels of groups, so they go as one kernel
             blocks = block_diag(*kernel.reshape(window.groups, len(kernel) // window.groups, -1))
-            axes = sliding | {"dilation": np.array(window.dilation), "input_shape": np.array(shape[1:])}
+            axes: dict[str, Any] = sliding | {
+                "dilation": np.array(window.dilation),
+                "input_shape": np.array(shape[1:]),
+            }
             kind, axes = (
                 (nir.Conv2d, axes)
                 if kernel.ndim == 4

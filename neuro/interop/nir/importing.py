@@ -32,7 +32,7 @@ def from_nir(graph: Any, dt: float, reset: Any, payload_bits: int) -> Circuit:
 
 
 class _Importer:
-    """Where a linear signal must exist by itself, as an output or in a loop, a memoryless population holds it."""
+    """A linear signal that must exist by itself, as an output or in a loop, gets a memoryless population."""
 
     def __init__(self, nodes: dict[str, Any], edges: list[tuple[str, str]], dt: float) -> None:
         self.nodes, self.dt = nodes, dt
@@ -145,7 +145,7 @@ class _Importer:
 
 def _firing_order(inputs: list[str], arriving: dict[str, Flow]) -> list[str]:
     """Sources before their undelayed targets. A loop starts where a search from the inputs enters it."""
-    targets, undelayed = defaultdict(list), defaultdict(list)
+    targets, undelayed = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for target, flow in arriving.items():
         for source, delay in flow.matrices:
             targets[source].append(target)

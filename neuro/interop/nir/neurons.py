@@ -98,6 +98,6 @@ def _start(leaky: Leaky) -> Array:
 
 
 def _tidy(numbers: Array) -> Array:
-    """Without the rounding error of passing through dt, so that a gain meant as 1 is 1, and ties stay ties."""
+    """Without the rounding error of passing through dt, so that a gain of 1 stays 1 and ties stay ties."""
     fraction, exponent = np.frexp(numbers)
     return np.asarray(np.ldexp(np.rint(np.ldexp(fraction, _KEPT_BITS)), exponent - _KEPT_BITS))

@@ -115,5 +115,5 @@ def _inspect(group: Any, depth: int, tally: list[int]) -> None:
         is_node = depth % 2 == 0 and (not depth or group.parent.name.endswith("/nodes"))
         if name == "type" and is_node and (kind := entry.asstr()[()]) not in NODE_TYPES:
             raise InputError(
-                f"the node {Path(group.name).name!r} has the type {kind[:40]!r}, which NIR 1.0 does not define."
+                f"the node {Path(group.name).name!r} has the type {kind[:40]!r}, which NIR 1.0 lacks."
             )

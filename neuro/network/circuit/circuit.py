@@ -47,7 +47,7 @@ class Circuit(Network):
 
     def __repr__(self) -> str:
         synapses = sum(len(projection.wiring.targets) for projection in self.projections)
-        return f"<Network of {len(self.populations)} populations, {self.neurons:,} neurons, {synapses:,} synapses>"
+        return f"<Network of {self.neurons:,} neurons and {synapses:,} synapses>"
 
     def input(self, name: str, size: Any, *, rate: Any = None, payload_bits: int = 0) -> None:
         """Add a source of spikes from outside.
@@ -68,7 +68,7 @@ class Circuit(Network):
             )
 
     def population(self, name: str, size: Any, neuron: Neuron) -> None:
-        """Add neurons of one model. `size` is their number, or a shape such as `(channels, height, width)`."""
+        """Add neurons of one model. `size` is their number, or a shape like `(channels, height, width)`."""
         with blame(f"Population {name!r}"):
             self._require_new(name)
             self._change(populations=(*self.populations, Neurons.of(name, as_shape(size), neuron, self.dt)))
@@ -128,7 +128,7 @@ class Circuit(Network):
 
     @property
     def names(self) -> list[str]:
-        return [part.name for part in (*self.inputs, *self.populations, *self.projections)]
+        return [part.name for part in (*self.inputs, *self.populations)] + [p.name for p in self.projections]
 
     @property
     def neurons(self) -> int:
@@ -202,5 +202,5 @@ class Circuit(Network):
                 raise InputError(f"the modulator {modulator.name!r} never fires. Give it sends=True.")
             if modulator.size not in (1, target.size):
                 raise InputError(
-                    f"the modulator {modulator.name!r} has {modulator.size} neurons, and needs 1 or {target.size}."
+                    f"the modulator {modulator.name!r} needs 1 neuron or {target.size}, not {modulator.size}."
                 )

@@ -34,8 +34,8 @@ class Formula:
     constants: Stored
 
     def __post_init__(self) -> None:
-        arrays = self.parameters, self.constants
-        if [(array.ndim, array.dtype) for array in arrays] != [(2, np.float64), (1, np.float64)]:
+        arrays = (self.parameters, 2), (self.constants, 1)
+        if any(array.ndim != axes or array.dtype != np.float64 for array, axes in arrays):
             raise InputError("a program's parameters and constants must be float64 arrays")
         self.program.require_real(self.rows, len(self.parameters), len(self.constants))
 
@@ -112,8 +112,8 @@ class Real(NDArrayOperatorsMixin):
     def is_literally(self, number: int) -> bool:
         return self.step == Step("literal", value=number)
 
-    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Real:
-        name = function.__name__
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        name = ufunc.__name__
         if method != "__call__" or (name not in _FORMS and name not in REAL):
             raise _unsupported(name if method == "__call__" else f"{name}.{method}")
         if not all(isinstance(target, Real) for target in options.pop("out", ())) or options:

@@ -127,8 +127,6 @@ class _Membrane(LeakyModel):
         return euler_decay(field, get(field), dt) if self.integration == "euler" else np.exp(-dt / get(field))
 
     def _current(self, port: str, field: str, get: _Getter, dt: float) -> Current:
-        if self.tau_mem is None:
-            raise InputError("tau_syn needs a tau_mem. Give both, or neither.")
         membrane, synapse = dt / get("tau_mem"), dt / get(field)
         gain = membrane
         if self.integration == "exact":  # in a form that also holds for equal time constants
@@ -195,6 +193,11 @@ class Integrator(_Membrane):
 
     tau_mem: Numbers | None = None
     sends: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tau_mem is None and self.tau_syn is not None:
+            raise InputError("Integrator: tau_syn needs a tau_mem. Give both, or neither.")
 
     def _is_optional(self, name: str) -> bool:
         return name in (*_OPTIONAL, "tau_mem")

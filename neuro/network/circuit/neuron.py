@@ -7,7 +7,7 @@ import numpy as np
 
 from neuro.errors import InputError, require_choice
 from neuro.network.arrays import Array
-from neuro.network.circuit.formulas import Formula, Real, Sheet
+from neuro.network.circuit.formulas import Formula, Sheet
 from neuro.network.circuit.numbers import Numbers, for_each
 
 MAX_PAYLOAD_BITS = 32
@@ -32,7 +32,7 @@ class Neuron(ABC):
 
 
 class Cell:
-    """A neuron as its `step` sees it.
+    """A neuron as its `step` sees it. The values that it gives out behave like NumPy arrays.
 
     Attributes:
         dt: The seconds in a tick.
@@ -45,7 +45,7 @@ class Cell:
         self._next: dict[str, Any] = {}
         self._ports: list[str] = []
 
-    def state(self, name: str, initial: Numbers = 0.0) -> Real:
+    def state(self, name: str, initial: Numbers = 0.0) -> Any:
         """A variable that lasts from tick to tick."""
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(f"a variable's name must be one word, not {name!r}.")
@@ -55,18 +55,18 @@ class Cell:
         self._next[name] = now = self._sheet.record("input", value=len(self._next))
         return now
 
-    def current(self, name: str, initial: Numbers = 0.0) -> Real:
+    def current(self, name: str, initial: Numbers = 0.0) -> Any:
         """A variable to which each arriving spike adds its weight. It is a port for projections."""
         self._ports.append(name)
         return self.state(name, initial)
 
-    def input(self, name: str = "input") -> Real:
+    def input(self, name: str = "input") -> Any:
         """The sum of the weights that arrived since the last tick. It is a port for projections."""
         arrived = self.current(name)
         self._next[name] = 0
         return arrived
 
-    def random(self) -> Real:
+    def random(self) -> Any:
         """A new draw for each neuron and tick, uniform in [0, 1). A neuron that draws never rests."""
         return self._sheet.random(np.arange(np.prod(self._sheet.shape)))
 

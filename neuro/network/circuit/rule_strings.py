@@ -3,7 +3,8 @@
 rules    = rule {("," | ";" | new line) rule}
 rule     = ("dw" | "dt" | "dd") "=" ["+" | "-"] product {("+" | "-") product}
 product  = factor {"*" factor}
-factor   = integer | "2^" integer | gate | variable | "(" variable ("+" | "-") integer ")" | "sgn(" variable ")"
+factor   = integer | "2^" integer | gate | variable | "(" offset ")" | "sgn(" offset ")"
+offset   = variable [("+" | "-") integer]
 """
 
 import re

@@ -104,7 +104,7 @@ class Wiring:
 
     @cached_property
     def fan_out(self) -> Array:
-        return np.diff(self.source_starts)
+        return np.diff(self.source_starts).astype(np.int32)
 
     def by_synapse(self, by_axon: Array) -> Array:
         return np.repeat(by_axon, np.diff(self.starts))
