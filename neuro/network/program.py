@@ -16,7 +16,7 @@ from neuro.network.arrays import Array
 from neuro.network.operators import ELEMENTWISE, MAX_SHIFT, REAL, REDUCTIONS, SHIFTS, Bounds, Unit
 
 _PER_NEURON_LEAVES = ("input", "parameter")
-_LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length")
+_LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length", "tick")
 _INT64_MAX = 2**63 - 1
 _ARITIES = (
     dict.fromkeys(_LEAVES, 0)
@@ -34,8 +34,8 @@ class Step(NamedTuple):
     """One node of the graph. Its operands are the positions of earlier steps.
 
     `value` is the position of an `input`, `parameter` or `constant`, or a `literal` itself.
-    `length` is the number of tokens in the sample, and `lookup` reads `table`. `random` is the
-    draw numbered `value` for the element that its operand names, uniform in [0, 1).
+    `length` is the number of tokens in the sample, and `lookup` reads `table`. In a circuit,
+    `tick` is the time, and `random` the draw numbered `value` for the element that its operand names, uniform in [0, 1).
     """
 
     operator: str
@@ -140,7 +140,12 @@ class Program:
         return [np.broadcast_to(values[output], shape) for output in self.outputs], saturations
 
     def evaluate_real(
-        self, inputs: Array, parameters: Array, constants: Array, draw: Callable[[Array, int], Array]
+        self,
+        inputs: Array,
+        parameters: Array,
+        constants: Array,
+        tick: int,
+        draw: Callable[[Array, int], Array],
     ) -> list[Array]:
         """The definition of a circuit's program. Inputs and parameters are `[rows, elements]`."""
         leaves = {"input": inputs, "parameter": parameters, "constant": constants}
@@ -149,8 +154,8 @@ class Program:
             operands = [values[i] for i in step.operands]
             if step.operator in leaves:
                 values.append(leaves[step.operator][step.value])
-            elif step.operator == "literal":
-                values.append(np.array(float(step.value)))
+            elif step.operator in ("literal", "tick"):
+                values.append(np.array(float(tick if step.operator == "tick" else step.value)))
             elif step.operator == "random":
                 values.append(draw(operands[0], step.value))
             else:
@@ -164,6 +169,7 @@ class Program:
             "parameter": parameters,
             "constant": constants,
             "literal": 2,
+            "tick": 1,
             "random": 2**16,
         }
         for position, step in enumerate(self.steps):
@@ -208,7 +214,7 @@ def _step_bounds(
     if step.operator == "literal":
         return step.value, step.value
     if step.operator in _LEAVES:
-        if not 0 <= step.value < len(leaves[step.operator]):
+        if not 0 <= step.value < len(leaves.get(step.operator, ())):
             raise OverflowError("names one that the population does not have")
         return leaves[step.operator][step.value]
     low, high = operands[-1]

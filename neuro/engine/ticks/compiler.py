@@ -23,6 +23,7 @@ from neuro.network.program import Program, Step
 F64 = ir.DoubleType()
 _LANES = 4
 _REALS, _TRUTHS = ir.VectorType(F64, _LANES), ir.VectorType(ir.IntType(1), _LANES)
+_NOBODY = ir.Constant(_TRUTHS, [0] * _LANES)
 _INTRINSICS = {
     "absolute": "fabs",
     **{name: name for name in ("floor", "rint", "trunc", "exp", "log", "sqrt", "tanh")},
@@ -39,6 +40,7 @@ class Arguments(NamedTuple):
     spans: Any  # address of [count, 2]: the first and the end of each run of elements to step
     count: Any
     size: Any  # elements from here on are padding
+    tick: Any
     key: Any
     fired: Any  # where to write who fired
     payloads: Any  # and with what, unless this is 0
@@ -51,13 +53,13 @@ class Compiled(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def compiled(program: Program) -> Compiled:
+def compiled(program: Program, timers: tuple[int, ...] = ()) -> Compiled:
     cpu_target.target_context.refresh()  # so that LLVM is set up, and finds the C library's functions
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
     )
     # Volatile keeps LLVM from making masked stores, which are slow on AMD. llvmlite has no flag for it.
-    text = str(_Writer(program).write()).replace(f"store {_REALS}", f"store volatile {_REALS}")
+    text = str(_Writer(program, timers).write()).replace(f"store {_REALS}", f"store volatile {_REALS}")
     module = binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     tuning = binding.create_pipeline_tuning_options(speed_level=1)
@@ -70,11 +72,12 @@ def compiled(program: Program) -> Compiled:
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
-        self.program, self.module = program, ir.Module()
+    def __init__(self, program: Program, timers: tuple[int, ...]) -> None:
+        self.program, self.timers, self.module = program, timers, ir.Module()
         function = ir.Function(self.module, ir.FunctionType(I64, [I64] * len(Arguments._fields)), "formula")
         self.given, self.builder = Arguments(*function.args), ir.IRBuilder(function.append_basic_block())
         self.spikes = cgutils.alloca_once_value(self.builder, I64(0))
+        self.tick = self._spread(self.builder.sitofp(self.given.tick, F64))
         self.constants = {
             step.value: self._spread(self.builder.load(self._at(self.given.constants, F64, I64(step.value))))
             for step in program.steps
@@ -113,42 +116,52 @@ class _Writer:
                 yield element
 
     def _step_quickly(self, first: Any) -> None:
-        builder, (*results, spike) = self.builder, self._outputs(first, {})
-        fired = self._bits(self._is_set(spike))
+        """Mostly nobody fires. Knowing that, resets fall away, and what only they change is not stored."""
+        builder, spike_step = self.builder, self.program.outputs[-1]
+        fired = self._bits(self._is_set(self._values(first, {})[spike_step]))
         with builder.if_else(cgutils.is_not_null(builder, fired), likely=False) as (
             someone_fires,
             nobody_does,
         ):
             with someone_fires:
-                self._store(results, first)
-                self._log(self._without_padding(fired, first), first, spike)
-            with nobody_does:  # knowing that, LLVM drops the resets
-                self._store(self._outputs(first, {self.program.outputs[-1]: _truth(0)})[:-1], first)
+                builder.fence("acquire", "singlethread")  # start afresh, so that no register is kept for this
+                self._store(values := self._values(first, {}), first)
+                self._log(self._without_padding(fired, first), first, values[spike_step])
+            with nobody_does:
+                self._store(self._values(first, {spike_step: _NOBODY}), first)
 
     def _step_and_compare(self, first: Any) -> Any:
-        """Also make negligible values zero. Return a bit for each neuron that changed or fired."""
-        builder, (*results, spike) = self.builder, self._outputs(first, {})
+        """Also make negligible values zero. Return a bit for each neuron that changed, waits or fired."""
+        builder, values = self.builder, self._values(first, {})
+        *results, spike = (values[output] for output in self.program.outputs)
         busy = fired = self._bits(self._is_set(spike))
         for row, result in enumerate(map(self._real, results)):
+            place = self._row(self.given.rows, row, first)
             small = builder.fcmp_ordered("<", self._intrinsic("fabs", result), _number(NEGLIGIBLE))
             kept = builder.select(small, _number(0), result)
-            for other in (vector.load(builder, self._row(self.given.rows, row, first), F64, _LANES), kept):
-                busy = builder.or_(busy, self._bits(builder.fcmp_unordered("!=", result, other)))
-            vector.store(builder, self._row(self.given.rows, row, first), kept)
+            tests = [("!=", vector.load(builder, place, F64, _LANES)), ("!=", kept)]
+            for test, other in tests + [(">=", self.tick)] * (row in self.timers):
+                busy = builder.or_(busy, self._bits(builder.fcmp_unordered(test, result, other)))
+            vector.store(builder, place, kept)
         self._log(self._without_padding(fired, first), first, spike)
         return self._without_padding(busy, first)
 
-    def _outputs(self, first: Any, known: dict[int, Any]) -> list[Any]:
+    def _values(self, first: Any, known: dict[int, Any]) -> list[Any]:
         values: list[Any] = []
         for position, step in enumerate(self.program.steps):
             operands = [values[operand] for operand in step.operands]
             values.append(known[position] if position in known else self._step(step, operands, first))
-        return [values[output] for output in self.program.outputs]
+        return values
 
-    def _store(self, results: list[Any], first: Any) -> None:
-        for row, result in enumerate(results):
-            if self.program.steps[self.program.outputs[row]] != Step("input", value=row):
-                vector.store(self.builder, self._row(self.given.rows, row, first), self._real(result))
+    def _store(self, values: list[Any], first: Any) -> None:
+        loaded = {
+            step.value: value
+            for step, value in zip(self.program.steps, values, strict=True)
+            if step.operator == "input"
+        }
+        for row, output in enumerate(self.program.outputs[:-1]):
+            if values[output] is not loaded.get(row):
+                vector.store(self.builder, self._row(self.given.rows, row, first), self._real(values[output]))
 
     def _log(self, fired: Any, first: Any, spike: Any) -> None:
         builder, given = self.builder, self.given
@@ -172,6 +185,8 @@ class _Writer:
             tests_truth = (
                 self.program.steps[step.operands[0]] == Step("literal", value=0) and b.type == _TRUTHS
             )
+            if tests_truth and b is _NOBODY:
+                return otherwise
             less = b if tests_truth else builder.fcmp_ordered("<", self._real(a), self._real(b))
             if then.type == otherwise.type == _TRUTHS:
                 return builder.or_(builder.and_(less, then), builder.and_(builder.not_(less), otherwise))
@@ -190,7 +205,8 @@ class _Writer:
             "input": lambda: loaded(self.given.rows),
             "parameter": lambda: loaded(self.given.parameters),
             "constant": lambda: self.constants[step.value],
-            "literal": lambda: _truth(step.value),
+            "literal": lambda: ir.Constant(_TRUTHS, [step.value] * _LANES),
+            "tick": lambda: self.tick,
             "random": lambda element: self._uniform(element, step.value),
             "add": builder.fadd,
             "subtract": builder.fsub,
@@ -252,7 +268,3 @@ class _Writer:
 
 def _number(value: float) -> Any:
     return ir.Constant(_REALS, [float(value)] * _LANES)
-
-
-def _truth(value: int) -> Any:
-    return ir.Constant(_TRUTHS, [value] * _LANES)

@@ -140,6 +140,7 @@ def _apply(machine: Machine, wire: Any, gate: Any, count: int, tick: int) -> Non
         spans=wire.scratch_span,
         count=1,
         size=count,
+        tick=tick,
         key=np.int64(at_tick(gate.key, tick)),
         fired=0,
         payloads=0,

@@ -65,6 +65,7 @@ def _sweep(bank: Any, step: int, tick: int) -> None:
         spans=bank.spans,
         count=bank.span_count,
         size=bank.size,
+        tick=tick,
         key=np.int64(at_tick(bank.key, tick)),
         fired=bank.fired + 4 * logged,
         payloads=bank.payloads + 8 * logged if bank.payloads else 0,

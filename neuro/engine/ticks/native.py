@@ -115,7 +115,7 @@ class _Layout:
             "first": first,
             "end": end,
             "waits": any(projection.same_tick for projection in self.circuit.into(name)),
-            "formula": compiled(population.formula.program),
+            "formula": compiled(population.formula.program, population.formula.timers),
             "rows": cells.values,
             "stride": cells.values.strides[0] // 8,
             "parameters": self.shares.parameters[name],

@@ -60,7 +60,7 @@ class _Tick:
 
     def evaluate(self, formula: Formula, rows: Array, *who: str | int) -> list[Array]:
         draw = partial(uniform, at_tick(self.streams.key(*who), self.number))
-        return formula.program.evaluate_real(rows, formula.parameters, formula.constants, draw)
+        return formula.program.evaluate_real(rows, formula.parameters, formula.constants, self.number, draw)
 
     def _step(self, population: Neurons) -> None:
         cells = self.state.cells[population.name]
@@ -70,11 +70,9 @@ class _Tick:
         self.updates[population.name] = int(np.repeat(cells.awake, BLOCK)[: population.size].sum())
         if self.number % REST_PERIOD == 0:
             kept = np.where(np.abs(values) < NEGLIGIBLE, 0, values)
-            busy = (
-                ((values != cells.values) | (kept != values)).any(axis=0)
-                | fired
-                | population.formula.is_random
-            )
+            changed = ((values != cells.values) | (kept != values)).any(axis=0)
+            waiting = (values[list(population.formula.timers)] >= self.number).any(axis=0)
+            busy = changed | waiting | fired | population.formula.is_random
             cells.awake[:] = np.logical_or.reduceat(busy, np.arange(0, population.size, BLOCK))
             values = kept
         cells.values[:] = values

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from neuro.network.circuit.formulas import Formula
 
 _EXPRESSIONS = {
+    "tick": "1.0 * t_in_timesteps",
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",

@@ -27,17 +27,21 @@ class Formula:
 
     Attributes:
         parameters: `[parameters, elements]`, the numbers that differ between elements.
+        timers: The rows that hold a tick. The formula reads the time only to compare it with these.
     """
 
     program: Program
     parameters: Stored
     constants: Stored
+    timers: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         arrays = (self.parameters, 2), (self.constants, 1)
         if any(array.ndim != axes or array.dtype != np.float64 for array, axes in arrays):
             raise InputError("a program's parameters and constants must be float64 arrays")
         self.program.require_real(self.rows, len(self.parameters), len(self.constants))
+        if not set(self.timers) <= set(range(self.rows)):
+            raise InputError("a program's timers must be among its variables")
 
     @property
     def rows(self) -> int:
@@ -93,10 +97,10 @@ class Sheet(Graph):
     def random(self, element: Any) -> Real:
         return self.record("random", element, value=sum(step.operator == "random" for step in self.steps))
 
-    def formula(self, results: Sequence[Any], spike: Any = 0) -> Formula:
+    def formula(self, results: Sequence[Any], spike: Any = 0, timers: Sequence[int] = ()) -> Formula:
         program = self.pruned([self.lift(result).position for result in (*results, spike)])
         parameters = np.array(self._parameters, np.float64).reshape(-1, int(np.prod(self.shape)))
-        return Formula(program, parameters, np.array(self._constants, np.float64))
+        return Formula(program, parameters, np.array(self._constants, np.float64), tuple(timers))
 
 
 class Real(NDArrayOperatorsMixin):

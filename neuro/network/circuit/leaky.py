@@ -56,35 +56,41 @@ class Leaky(Neuron):
 
     def step(self, cell: Cell) -> Any:
         before = cell.state("v", self.v_init)
-        wait: Any = cell.state("refractory") if self.refractory.any() else 0
-        v = self.decay * before + self.drive
-        for index, current in enumerate(self.currents):
-            bias = 0 if index else self.bias
-            if current.decay is None:  # what arrives while the neuron waits is lost
-                v = v + current.gain * (np.where(wait > 0, 0, cell.input(current.name)) + bias)
-            else:
-                i = cell.current(current.name) + bias
-                v = v + current.gain * i
-                cell.update(**{current.name: current.decay * i})
+        waits, adapts = self.refractory.any(), self.adaptation_step.any()
+        until, now = cell.timer("refractory_until") if waits else (-1, 0)
+        v = self._integrated(cell, before, is_deaf=now <= until)
         if self.threshold is None:
             cell.update(v=v)
             return v if self.payload_bits else None
 
-        threshold: Any = self.threshold
-        if self.adaptation_step.any():
-            adaptation = self.adaptation_decay * cell.state("adaptation")
-            threshold = threshold + adaptation
+        adaptation = self.adaptation_decay * cell.state("adaptation") if adapts else 0
+        threshold = self.threshold + adaptation
         if self.reset == "subtract late":
             v = np.where(self._passes(before, threshold), v - threshold, v)
-        held = wait > 1
-        fired = np.where(held, 0, self._passes(v, threshold))
+        v = np.where(now < until, before, v) if waits else v
+        fired = self._passes(v, threshold)
+        if waits and (adapts or self.reset != "value" or self._passes(self.v_reset, self.threshold).any()):
+            fired = fired & (now >= until)  # any other neuron is held below its threshold
+
         after_spike = {"value": self.v_reset, "subtract": v - threshold, "subtract late": v}[self.reset]
-        cell.update(v=np.where(fired, after_spike, np.where(held, before, v)))
-        if self.refractory.any():
-            cell.update(refractory=np.where(fired, self.refractory, np.where(held, wait - 1, 0)))
-        if self.adaptation_step.any():
+        cell.update(v=np.where(fired, after_spike, v))
+        if waits:
+            cell.update(refractory_until=np.where(fired, now + self.refractory, until))
+        if adapts:
             cell.update(adaptation=np.where(fired, adaptation + self.adaptation_step, adaptation))
         return fired
+
+    def _integrated(self, cell: Cell, v: Any, is_deaf: Any) -> Any:
+        v = self.decay * v + self.drive
+        for index, current in enumerate(self.currents):
+            bias = 0 if index else self.bias
+            if current.decay is None:
+                v = v + current.gain * (np.where(is_deaf, 0, cell.input(current.name)) + bias)
+            else:
+                i = cell.current(current.name) + bias
+                v = v + current.gain * i
+                cell.update(**{current.name: current.decay * i})
+        return v
 
     def _passes(self, v: Any, threshold: Any) -> Any:
         return v > threshold if self.fires_when == ">" else v >= threshold

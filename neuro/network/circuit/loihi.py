@@ -53,12 +53,12 @@ class LoihiLIF(Neuron):
         u = u + 2 * _HALF_RANGE * np.floor((_HALF_RANGE - u) * (0.5 / _HALF_RANGE))
         v = np.clip(_decayed(v, self.voltage_decay) + u + self.bias, 1 - _HALF_RANGE, _HALF_RANGE - 1)
         waits = np.any(self.refractory_ticks > 1)
-        wait: Any = cell.state("refractory") if waits else 0
-        v = np.where(wait > 1, 0, v)
+        until, now = cell.timer("refractory_until") if waits else (-1, 0)
+        v = np.where(now < until, 0, v)
         fired = v > _SCALE * self.threshold
         cell.update(v=np.where(fired, 0, v), u=u)
         if waits:
-            cell.update(refractory=np.where(fired, self.refractory_ticks, np.maximum(wait - 1, 0)))
+            cell.update(refractory_until=np.where(fired, now + self.refractory_ticks, until))
         return fired
 
 

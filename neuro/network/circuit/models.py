@@ -57,7 +57,7 @@ class LeakyModel(Neuron):
                     )(name, value)
 
     def step(self, cell: Cell) -> Any:
-        return self.in_ticks(cell._sheet.shape, cell.dt).step(cell)
+        return self.in_ticks(cell.shape, cell.dt).step(cell)
 
     def in_ticks(self, shape: tuple[int, ...], dt: float) -> Leaky:
         settings = self._settings()

@@ -35,15 +35,17 @@ class Cell:
     """A neuron as its `step` sees it. The values that it gives out behave like NumPy arrays.
 
     Attributes:
+        shape: The population's.
         dt: The seconds in a tick.
     """
 
     def __init__(self, shape: tuple[int, ...], dt: float) -> None:
-        self.dt = dt
+        self.shape, self.dt = shape, dt
         self._sheet = Sheet(shape)
         self._initial: dict[str, Array] = {}
         self._next: dict[str, Any] = {}
         self._ports: list[str] = []
+        self._timers: list[int] = []
 
     def state(self, name: str, initial: Numbers = 0.0) -> Any:
         """A variable that lasts from tick to tick."""
@@ -51,7 +53,7 @@ class Cell:
             raise InputError(f"a variable's name must be one word, not {name!r}.")
         if name in self._initial:
             raise InputError(f"the variable {name!r} is declared twice. Keep what the first call returned.")
-        self._initial[name] = for_each(f"the initial {name}", initial, self._sheet.shape)
+        self._initial[name] = for_each(f"the initial {name}", initial, self.shape)
         self._next[name] = now = self._sheet.record("input", value=len(self._next))
         return now
 
@@ -68,7 +70,7 @@ class Cell:
 
     def random(self) -> Any:
         """A new draw for each neuron and tick, uniform in [0, 1). A neuron that draws never rests."""
-        return self._sheet.random(np.arange(np.prod(self._sheet.shape)))
+        return self._sheet.random(np.arange(np.prod(self.shape)))
 
     def update(self, **values: Any) -> None:
         """Give variables their values for the next tick. The others keep theirs."""
@@ -76,13 +78,19 @@ class Cell:
             require_choice("update", name, self._next)
         self._next |= values
 
+    def timer(self, name: str) -> tuple[Any, Any]:
+        """A variable that holds a tick, and the present tick. Until that has passed, the neuron stays awake.
 
-def trace(neuron: Neuron, shape: tuple[int, ...], dt: float) -> tuple[Formula, dict[str, Array], list[str]]:
-    """A model's formula, the initial value of each of its variables, and its ports."""
-    cell = Cell(shape, dt)
-    spike = neuron.step(cell)
-    if not cell._next:
-        raise InputError("its step declares no variable. Call cell.state or cell.input.")
-    spike = cell._sheet.lift(0 if spike is None else spike)
-    sent = spike if neuron.payload_bits else np.where(spike, 1, 0)  # type: ignore[call-overload]
-    return cell._sheet.formula(list(cell._next.values()), sent), cell._initial, cell._ports
+        Unlike a countdown, it costs nothing to keep up.
+        """
+        self._timers.append(len(self._next))
+        return self.state(name, -1), self._sheet.record("tick")
+
+    def traced(self, neuron: Neuron) -> tuple[Formula, dict[str, Array], list[str]]:
+        """A model's formula, the initial value of each of its variables, and its ports."""
+        spike = neuron.step(self)
+        if not self._next:
+            raise InputError("its step declares no variable. Call cell.state or cell.input.")
+        fired: Any = self._sheet.lift(0 if spike is None else spike)
+        sent = fired if neuron.payload_bits else np.where(fired, 1, 0)
+        return self._sheet.formula(list(self._next.values()), sent, self._timers), self._initial, self._ports

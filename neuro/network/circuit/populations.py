@@ -12,7 +12,7 @@ from neuro.network.circuit.formulas import Formula
 from neuro.network.circuit.leaky import Leaky
 from neuro.network.circuit.loihi import LoihiLIF
 from neuro.network.circuit.models import LeakyModel
-from neuro.network.circuit.neuron import MAX_PAYLOAD_BITS, Neuron, trace
+from neuro.network.circuit.neuron import MAX_PAYLOAD_BITS, Cell, Neuron
 from neuro.network.circuit.numbers import require_room
 from neuro.network.operators import Unit
 
@@ -99,7 +99,7 @@ class Neurons(Source):
         model = type(neuron).__name__
         if isinstance(neuron, LeakyModel) and type(neuron).step is LeakyModel.step:
             neuron = neuron.in_ticks(shape, dt)
-        formula, initial, ports = trace(neuron, shape, dt)
+        formula, initial, ports = Cell(shape, dt).traced(neuron)
         leaky = neuron if type(neuron) is Leaky else None
         fixed = type(neuron) is LoihiLIF or (leaky is not None and not leaky.adaptation_step.any())
         return cls(
