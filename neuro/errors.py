@@ -24,6 +24,12 @@ class MappingError(NeuroError, ValueError):
     """A network asks for something that a chip does not have."""
 
 
+class NotRecordedError(InputError, KeyError):
+    """A run is asked for something that it was not told to keep."""
+
+    __str__ = Exception.__str__
+
+
 def suggestion(name: object, known: Collection[str]) -> str:
     """The remedy for an unknown name: the nearest known one, or else the choices."""
     by_lower_case = {option.lower(): option for option in known}

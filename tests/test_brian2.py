@@ -205,6 +205,20 @@ def test_a_users_own_simulation_is_priced_from_its_synapses_and_monitors():
     assert counts["program_lookup"] == 10 * 80  # its one exp
 
 
+def test_objects_collected_after_a_plain_run_are_priced():
+    b.start_scope()
+    group = b.NeuronGroup(
+        5, "dv/dt = (2 - v) / (10*ms) : 1", threshold="v > 1", reset="v = 0", method="exact"
+    )
+    monitor = b.SpikeMonitor(group)
+    b.run(20 * b.ms)
+    counts = {row.event: row.count for row in neuro.estimate(b.collect(), "loihi2").rows}
+    assert (counts["spike"], counts["neuron_update"]) == (monitor.num_spikes, 5 * 200) == (10, 1000)
+    monitor.active = False
+    with pytest.raises(neuro.NeuroError, match="is not active"):
+        neuro.estimate(b.collect(), "loihi2")
+
+
 def test_a_simulation_that_cannot_be_counted_is_refused():
     with pytest.raises(neuro.NeuroError, match="cells has neurons that no SpikeMonitor records"):
         neuro.estimate(own_simulation(watch=False), "loihi2")

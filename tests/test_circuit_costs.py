@@ -173,15 +173,29 @@ def test_what_cannot_fit_is_refused_with_the_need_and_the_limit():
         neuro.estimate(neuro.simulate(net, steps=1), "loihi2")
 
 
-def test_the_pieces_of_a_run_cost_what_the_whole_does():
+def test_a_layer_that_is_split_by_input_does_not_cut_its_source_finer(tmp_path):
+    net = neuro.Network(dt=DT)
+    net.population("a", 101, neuro.IF())
+    net.population("b", 200, neuro.IF())
+    net.connect("a", "b", 1)
+    chip = zoo.chip_file(tmp_path / "chip.yaml", core_axons_in=100, core_axons_out=110)
+    assert neuro.estimate(neuro.simulate(net, steps=1), chip).cores == 1 + 2
+
+
+def test_the_pieces_of_a_run_count_what_the_whole_does():
     net = neuro.Network(dt=DT)
     net.input("in", 30, rate=100)
     net.population("a", 20, neuro.AdaptiveLIF(tau_mem=0.01, adaptation=0.1, tau_adaptation=0.1))
-    net.connect("in", "a", np.full((20, 30), 0.1), delay=3, rule=neuro.STDP(a_plus=0.01, a_minus=0.01))
-    first = neuro.simulate(net, steps=70)
-    pieces = [
-        neuro.estimate(run, "transformorphic") for run in (first, neuro.simulate(net, steps=30, resume=first))
-    ]
-    whole = neuro.estimate(neuro.simulate(net, steps=100), "transformorphic")
-    assert counts(pieces[0]) + counts(pieces[1]) == pytest.approx(counts(whole))
-    assert counts(whole)["program_multiply"] == 3 * counts(whole)["neuron_update"]  # two decays and a gain
+    net.population("b", 5, neuro.IF())
+    net.connect("in", "a", 0.1, rule=neuro.STDP(a_plus=0.01, a_minus=0.01, limits=neuro.Limits(epoch=16)))
+    net.connect("a", "b", 0.1, same_tick=True)
+    run, pieces = None, []
+    for _ in range(20):
+        pieces.append(neuro.estimate(run := neuro.simulate(net, steps=5, resume=run), "transformorphic"))
+    total, whole = (
+        counts(sum(pieces)),
+        counts(neuro.estimate(neuro.simulate(net, steps=100), "transformorphic")),
+    )
+    del total["static"], whole["static"]
+    assert {event: 20 * count for event, count in total.items()} == pytest.approx(whole)
+    assert whole["program_multiply"] == 3 * 20 * 100  # two decays and a gain

@@ -24,6 +24,7 @@ def small():
     net.input("in", 3)
     net.input("graded", 3, payload_bits=8)
     net.population("a", 4, neuro.LIF(tau_mem=0.02))
+    net.population("ported", 4, neuro.LIF(tau_mem=0.02, tau_syn={"e": 1, "i": 2}))
     net.population("quiet", 4, neuro.Integrator())
     net.population("loihi", 4, neuro.LoihiLIF(current_decay=0, voltage_decay=0, threshold=1))
     return net
@@ -41,7 +42,7 @@ MISTAKES = {
     "dt must be above zero": lambda _: neuro.Network(dt=0),
     "LIF: tau_mem must be above zero, not -1": lambda _: neuro.LIF(tau_mem=-1),
     r"tau_syn\['x'\] must be above zero, not 0": lambda _: neuro.LIF(tau_mem=1, tau_syn={"x": [1, 0]}),
-    "tau_mem must be numbers, not 'None'": lambda _: neuro.LIF(tau_mem=None),
+    "tau_mem must be a number or an array of numbers, not None": lambda _: neuro.LIF(tau_mem=None),
     "v_threshold must be finite, but has nan": lambda _: neuro.IF(v_threshold=math.nan),
     "refractory must not be negative": lambda _: neuro.IF(refractory=-1),
     "Did you mean 'subtract'": lambda _: neuro.IF(reset="substract"),
@@ -66,7 +67,20 @@ MISTAKES = {
     ),
     "shorter than the tick": lambda net: net.population("b", 2, neuro.LIF(tau_mem=1e-4, integration="euler")),
     "cannot steer `if`": lambda net: net.population("b", 2, model(lambda cell: 1 if cell.input() > 0 else 0)),
-    "np.sin cannot run": lambda net: net.population("b", 2, model(lambda cell: np.sin(cell.input()))),
+    "np.tan cannot run": lambda net: net.population("b", 2, model(lambda cell: np.tan(cell.input()))),
+    ".mean cannot run": lambda net: net.population("b", 2, model(lambda cell: cell.input().mean())),
+    "other numbers each time": lambda net: net.population(
+        "b", 2, model(lambda cell: cell.input() > np.random.default_rng().random())
+    ),
+    "never gives 'v' a next value": lambda net: net.population(
+        "b", 2, model(lambda cell: cell.state("v") > 1)
+    ),
+    "must return one comparison": lambda net: net.population("b", 2, model(lambda cell: cell.input())),
+    "not on bits": lambda net: net.population("b", 2, model(lambda cell: cell.input() & 3)),
+    "Give a v_reset": lambda net: net.population("b", 2, neuro.LIF(tau_mem=1, v_rest=-65, v_threshold=-50)),
+    "several ports. Add port=, one of: e, i": lambda net: net.connect("in", "ported", W),
+    "'a.v' was not recorded": lambda net: neuro.simulate(net, steps=1).states["a.v"],
+    "give a flat list": lambda net: neuro.simulate(net, steps=1, record={"a.v": [(0, 1)]}),
     "Use NumPy's functions": lambda net: net.population("b", 2, model(lambda cell: math.exp(cell.input()))),
     "update: 'w' is unknown": lambda net: net.population(
         "b", 2, model(lambda cell: cell.update(w=cell.input()))
@@ -74,7 +88,9 @@ MISTAKES = {
     r"need \(post, pre\) = \(4, 3\). Transpose": lambda net: net.connect("in", "a", W.T),
     "weights must be finite, but has nan": lambda net: net.connect("in", "a", W * math.nan),
     "weights must be finite, but has inf": lambda net: net.connect("in", "a", sparse.csr_array(W * math.inf)),
-    "weights must be numbers": lambda net: net.connect("in", "a", [[1], [1, 2]]),
+    "weights must be a number or an array of numbers, not this list": lambda net: net.connect(
+        "in", "a", [[1], [1, 2]]
+    ),
     "delay, in ticks, must be whole, from 0 to 65,535, not -1": lambda net: net.connect(
         "in", "a", W, delay=-1
     ),

@@ -157,6 +157,21 @@ def test_delays_learn_and_can_be_frozen():
     assert np.flatnonzero(later.states["post.v"]).tolist() == [11, 31]
 
 
+def test_a_run_goes_on_without_its_rule_but_not_under_tighter_bounds():
+    trained = paired(neuro.STDP(**PAIR), [10, 28], [12], 30, delay=4)
+    tested = neuro.simulate(trained.frozen(), steps=5, resume=trained, record="post.v")
+    assert tested.states["post.v"].reshape(-1).tolist() == [0, 0, 0, trained.weights["w"].item(), 0]
+    with pytest.raises(neuro.NeuroError, match=r"'w': a weight of 0\.48\d* lies outside"):
+        paired(neuro.STDP(**PAIR, w_max=0.2), [], [], weight=0.1, delay=4, resume=trained)
+    assert change(neuro.STDP(a_plus=5, a_minus=0, w_max=np.inf), [1], [1]) == 5
+
+
+def test_samples_must_last_whole_epochs():
+    net = paired(neuro.STDP(**PAIR, limits=neuro.Limits(epoch=32)), [], []).network
+    with pytest.raises(neuro.NeuroError, match="samples of 30 would lose their last changes"):
+        neuro.simulate(net, {"pre": np.ones((30, 2, 1))})
+
+
 def test_samples_learn_in_turn_and_leave_the_network_itself_unchanged():
     net = neuro.Network(dt=DT)
     net.input("in", 1)

@@ -59,7 +59,7 @@ def test_lif_rates_match_the_closed_form(refractory):
 
 
 def test_a_refractory_period_is_the_same_number_of_ticks_every_time():
-    ticks = alone(neuro.IF(v_threshold=-1, refractory=0.001), 5000, dt=1e-4).spikes["a"].ticks
+    ticks = alone(neuro.IF(v_threshold=-1, v_reset=0, refractory=0.001), 5000, dt=1e-4).spikes["a"].ticks
     assert set(np.diff(ticks)) == {10}
 
 
@@ -77,6 +77,14 @@ def test_an_adaptive_threshold_settles_where_its_rise_and_decay_balance():
     intervals = np.diff(alone(neuron, 20_000, dt=1e-4).spikes["a"].ticks) * 1e-4
     assert intervals[0] < 0.003
     assert intervals[-1] == pytest.approx(0.2 * np.log(1.5), rel=0.01)  # from 1.5 back down to 1
+
+
+@pytest.mark.parametrize("refractory", [0, 0.003])
+def test_a_late_reset_subtracts_the_threshold_that_was_passed(refractory):
+    neuron = neuro.AdaptiveLIF(
+        tau_mem=1e9, adaptation=0.5, tau_adaptation=0.01, reset="subtract late", refractory=refractory
+    )
+    assert alone(neuron, 3, [1.2]).states["a.v"].reshape(-1) == pytest.approx([1.2, 0.2, 0.2])
 
 
 def test_a_sigma_delta_neuron_tracks_its_activation_with_few_spikes():
@@ -149,10 +157,13 @@ FUNCTIONS = [
     lambda x: (
         np.where(x, 1, 2) + np.minimum(x, np.arange(13.0)) + np.maximum(0, x) + (x + 4) ** 0.5 + (x + 4) ** -2
     ),
+    lambda x: (x - 0.1) ** np.arange(-6, 7) + np.where(np.log(x) >= -9, 1, 0) + (np.sqrt(x) <= 9),
     lambda x: np.logical_or(x < 0, x > 1),
+    lambda x: np.sin(x) + np.cos(x) + x % 2 + np.round(x) + (x > 0).astype(float) * x.astype(int),
 ]
 
 
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:divide by zero")
 @pytest.mark.parametrize("backend", ["native", "reference"])
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_numpy_means_in_a_neuron_what_it_means_outside(function, backend):
@@ -174,6 +185,22 @@ def test_a_neurons_own_draws_are_uniform_and_independent():
     np.testing.assert_allclose(np.histogram(x, 10, (0, 1))[0], 2000, rtol=0.08)
     for one, other in ((x, y), (x[1:], x[:-1]), (x[:, 1:], x[:, :-1])):
         assert abs(np.corrcoef(one.ravel(), other.ravel())[0, 1]) < 0.03
+
+
+def test_a_model_that_reads_the_time_never_rests_and_can_draw_normal_noise():
+    class Late(neuro.Neuron):
+        def step(self, cell):
+            return (cell.t > 0.1995) * (cell.input() < 1)
+
+    class Noisy(neuro.LIF):
+        def step(self, cell):
+            fired = super().step(cell)
+            cell.update(v=cell["v"] + 0.01 * cell.normal())
+            return fired
+
+    assert alone(Late(), 202).spikes["a"].ticks.tolist() == [200, 201]
+    v = alone(Noisy(tau_mem=0.01), 200, size=2000).states["a.v"][-1]
+    assert (v.mean(), v.std()) == pytest.approx((0, 0.01 / np.sqrt(1 - np.exp(-0.2))), abs=0.0015)
 
 
 def test_poisson_inputs_have_their_rates_and_follow_the_seed():
@@ -240,4 +267,8 @@ def test_recording_can_be_narrowed_in_time_and_to_some_neurons():
     net.population("a", (2, 3), neuro.Integrator(bias=np.arange(6).reshape(2, 3)))
     assert neuro.simulate(net, steps=7, record="a.v", every=3).states["a.v"].shape == (2, 1, 2, 3)
     narrowed = neuro.simulate(net, steps=7, record={"a.v": [5, 1]}, every=3).states["a.v"]
+    net.output("a")
+    assert neuro.simulate(net, steps=7, every=3).output[:, 0, 0, 1].tolist() == [1, 2, 3, 4, 5, 6, 7]
+    masked = neuro.simulate(net, steps=1, record={"a": True, "a.v": np.arange(6) > 3})
+    assert masked.states["a.v"].tolist() == [[[4, 5]]]
     assert narrowed.tolist() == [[[15, 3]], [[30, 6]]]

@@ -147,6 +147,20 @@ def test_nested_graphs_are_laid_flat_and_keep_their_names(tmp_path):
     )
 
 
+def test_the_first_output_and_a_threshold_mean_the_same_in_a_file_and_under_any_reset(tmp_path):
+    both = nir.NIRGraph(
+        {"in": entry(1), "gate": nir.Threshold(np.full(1, 0.5)), "spikes": end(1), "debug": end(1)},
+        [("in", "gate"), ("gate", "spikes"), ("in", "debug")],
+        metadata={"dt": DT},
+    )
+    nir.write(tmp_path / "both.nir", both)
+    for source in (both, tmp_path / "both.nir"):
+        net = neuro.from_nir(source, dt=DT, reset="subtract late")
+        assert neuro.simulate(net, np.full((3, 1, 1), 0.8)).output.reshape(-1).tolist() == [1, 1, 1]
+    with pytest.warns(UserWarning, match=r"exported at a dt of 0\.001"):
+        neuro.from_nir(tmp_path / "both.nir", dt=1)
+
+
 def built(neuron=None, rate=None, **connection):
     rng = np.random.default_rng(0)
     net = neuro.Network(dt=DT)
@@ -160,7 +174,7 @@ def built(neuron=None, rate=None, **connection):
     net.connect(
         "pooled", "hidden", rng.random((10, 36)), delay=rng.integers(0, 3, (10, 36)), name="a/b", **connection
     )
-    net.connect("hidden", "hidden", rng.normal(size=(10, 10)))
+    net.connect("hidden", "hidden", rng.normal(size=(10, 10)), port=connection.get("port"))
     net.connect("hidden", "out", rng.normal(size=(3, 10)), same_tick=True)
     net.output("out")
     return net
@@ -202,7 +216,10 @@ def test_a_round_trip_through_the_command_line_keeps_every_spike(tmp_path):
         ({"neuron": neuro.IF(fires_when=">=")}, "v >= threshold"),
         ({"neuron": neuro.IF(refractory=0.002)}, "a refractory period"),
         ({"neuron": neuro.IF(v_init=0.5)}, "v_init"),
-        ({"neuron": neuro.LIF(tau_mem=1, tau_syn={"a": 1, "b": 2})}, "several synaptic currents"),
+        (
+            {"neuron": neuro.LIF(tau_mem=1, tau_syn={"a": 1, "b": 2}), "port": "a"},
+            "several synaptic currents",
+        ),
         ({"neuron": neuro.AdaptiveLIF(tau_mem=1, adaptation=1, tau_adaptation=1)}, "an adaptive threshold"),
         ({"neuron": neuro.SigmaDelta(threshold=1)}, "no node for the model SigmaDelta"),
         ({"rule": neuro.STDP(a_plus=1, a_minus=1)}, "'a/b': NIR cannot express the rule STDP"),

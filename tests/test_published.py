@@ -55,7 +55,8 @@ def test_the_braille_networks_hidden_spikes_are_snntorchs(public_data, tmp_path)
         assert run.output.sum(axis=0).argmax() == sample["label"]
 
 
-def test_the_braille_network_that_subtracts_fires_as_a_plain_subtraction_does(public_data):
+def test_the_braille_network_that_subtracts(public_data):
+    """Forward Euler with a plain subtraction gives 120, as Spyx does. snnTorch's own rule gives 118."""
     folder = public_data / "nir/braille"
     net = neuro.from_nir(folder / "braille_noDelay_noBias_subtract.nir", dt=1e-4, reset="subtract")
     run = neuro.simulate(net, np.load(folder / "test_sample0.npz")["spikes"][:, np.newaxis])

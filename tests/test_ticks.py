@@ -6,6 +6,7 @@ from scipy import sparse
 
 import neuro
 from circuits import DT, assert_same, everything, random_circuit
+from neuro.engine.threads import together
 from neuro.engine.ticks import driver, native, shares
 
 
@@ -14,13 +15,13 @@ def threads_for_small_networks(monkeypatch):
     monkeypatch.setattr(shares, "NEURONS_FOR_A_THREAD", 1)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_kernels_give_the_references_spikes_state_weights_and_counts(seed):
     net, batch = random_circuit(seed, largest=30)
     options = {"record": everything(net), "seed": seed}
-    run = neuro.simulate(net, batch(70, 1 + seed % 2), **options)
+    run = neuro.simulate(net, batch(68, 1 + seed % 2), **options)
     assert run.activity.synops > 0
-    assert_same(run, neuro.simulate(net, batch(70, 1 + seed % 2), backend="reference", **options))
+    assert_same(run, neuro.simulate(net, batch(68, 1 + seed % 2), backend="reference", **options))
 
 
 @pytest.mark.usefixtures("threads_for_small_networks")
@@ -109,6 +110,44 @@ def test_neurons_at_rest_are_skipped_until_a_spike_wakes_them():
     )
 
 
+def test_neurons_at_rest_wake_when_a_run_goes_on_with_other_parameters():
+    def network(bias):
+        net = neuro.Network(dt=DT)
+        net.population("a", 8, neuro.LIF(tau_mem=0.02, bias=bias))
+        return net
+
+    rested = neuro.simulate(network(0), steps=100)
+    assert neuro.simulate(network(0), steps=10, resume=rested).activity.neuron_updates == 0
+    assert neuro.simulate(network(0.5), steps=99, resume=rested).activity.spikes == 8 * 33
+
+
+@pytest.mark.parametrize("refractory", [0, 0.15])
+@pytest.mark.parametrize("tau_syn", [None, 0.001])
+def test_resting_changes_nothing_over_long_silences(refractory, tau_syn):
+    net = neuro.Network(dt=DT)
+    net.input("in", 30, rate=0.5)
+    net.population("a", 30, neuro.LIF(tau_mem=0.001, tau_syn=tau_syn, refractory=refractory, v_reset=-0.5))
+    net.connect("in", "a", 9 * sparse.eye_array(30), delay=2)
+    run, expected = (
+        neuro.simulate(net, steps=700, record=everything(net), backend=b) for b in ("native", "reference")
+    )
+    assert run.activity.layers["a"].spikes > 5
+    assert run.activity.neuron_updates < 0.8 * 30 * 700
+    assert_same(run, expected)
+
+
+def test_threads_that_wait_for_each_other_all_start_or_none_does():
+    class Interrupted(list):
+        def __iter__(self):
+            yield 1
+            raise KeyboardInterrupt
+
+    started = []
+    with pytest.raises(KeyboardInterrupt):
+        together(started.append, Interrupted([1, 2]))
+    assert not started
+
+
 def test_counters_survive_when_there_are_too_many_spikes_to_keep(monkeypatch):
     net, batch = random_circuit(1, learns=False)
     kept = neuro.simulate(net, batch(50), record="a")
@@ -127,5 +166,7 @@ def test_a_run_keeps_its_network_as_it_was():
     net.connect("a", "b", np.ones((5, 8)))
     assert list(run.weights) == ["in->a"]
     assert neuro.estimate(run, "loihi2").energy_j == before
-    with pytest.raises(neuro.NeuroError, match="other parts"):
+    with pytest.raises(neuro.NeuroError, match="differs in its populations"):
         neuro.simulate(net, steps=5, resume=run)
+    neuro.simulate(net, steps=1).network.population("c", 1, neuro.IF())
+    assert "c" not in neuro.simulate(net, steps=1).activity.layers

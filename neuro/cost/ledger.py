@@ -66,6 +66,10 @@ class Ledger:
             saturated=self.saturated + other.saturated if self.saturated and other.saturated else None,
         )
 
+    def __radd__(self, start: int) -> "Ledger":
+        """So that `sum` works."""
+        return self if start == 0 else NotImplemented
+
     def __repr__(self) -> str:
         return f"<Ledger for {self.device}: {self.energy_j:.3g} J a sample, {self.latency_s:.3g} s>"
 

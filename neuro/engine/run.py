@@ -3,15 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import prod
+from typing import TypeVar
 
 import numpy as np
 
+from neuro.errors import NotRecordedError
 from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import require_room
 from neuro.network.host import offsets, positions
 from neuro.network.parts import Projection, Signal, Synaptic
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -97,12 +101,20 @@ class Spikes:
         return raster
 
 
+class Recorded(dict[str, T]):
+    def __missing__(self, name: str) -> T:
+        raise NotRecordedError(f"{name!r} was not recorded. Give simulate record=[{name!r}].")
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Run:
     """One batch's activity, with the `spikes` of each recorded population."""
 
     activity: Activity
     spikes: dict[str, Spikes] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spikes", Recorded(self.spikes))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

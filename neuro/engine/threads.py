@@ -1,8 +1,8 @@
 """Spreads kernel calls over threads that live for one call, so nothing is global."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,3 +27,18 @@ def parallel_map(threads: int) -> Iterator[Mapper]:
         return
     with ThreadPoolExecutor(threads) as pool:
         yield pool.map
+
+
+def together(work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """A thread for each item, for work that waits for the others. Under Ctrl-C, all start or none."""
+    if len(items) == 1:
+        return [work(items[0])]
+    all_started: Future[bool] = Future()
+    with ThreadPoolExecutor(len(items)) as pool:
+        try:
+            results = [pool.submit(lambda own: all_started.result() and work(own), item) for item in items]
+            all_started.set_result(True)
+        finally:
+            if not all_started.done():
+                all_started.set_result(False)
+        return [result.result() for result in results]

@@ -100,6 +100,10 @@ class Experiment:
 
     @classmethod
     def read(cls, name: str | Path, overrides: Mapping[str, Any]) -> "Experiment":
+        if Path(name).suffix.lower() in (".nir", ".safetensors"):
+            raise InputError(
+                f"{name} is a network, not an experiment. Name it as model.source in a YAML file."
+            )
         document = Document.read(bundled.find("experiments", name))
         _expand_shorthands(document.content)
         if overrides.keys() & {"model", "model.source", "data", "data.path"}:

@@ -87,9 +87,13 @@ REAL: dict[str, RealOperator] = {
     "minimum": RealOperator(2, lambda a, b: np.where(b < a, b, a)),
     "maximum": RealOperator(2, lambda a, b: np.where(a < b, b, a)),
     "if_less": RealOperator(4, ELEMENTWISE["if_less"].compute),
+    "if_at_most": RealOperator(4, lambda a, b, then, otherwise: np.where(a <= b, then, otherwise)),
     "absolute": RealOperator(1, np.abs),
     **{name: RealOperator(1, getattr(np, name)) for name in ("floor", "rint", "trunc")},
-    **{name: RealOperator(1, getattr(np, name), "lookup") for name in ("exp", "log", "sqrt", "tanh")},
+    **{
+        name: RealOperator(1, getattr(np, name), "lookup")
+        for name in ("exp", "log", "sqrt", "tanh", "sin", "cos")
+    },
 }
 
 SHIFTS = ("shift_left", "shift_right", "shift_round")

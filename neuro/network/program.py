@@ -34,8 +34,8 @@ class Step(NamedTuple):
     """One node of the graph. Its operands are the positions of earlier steps.
 
     `value` is the position of an `input`, `parameter` or `constant`, or a `literal` itself.
-    `length` is the number of tokens in the sample, and `lookup` reads `table`. In a circuit,
-    `tick` is the time, and `random` the draw numbered `value` for the element that its operand names, uniform in [0, 1).
+    `length` is the number of tokens in the sample, and `lookup` reads `table`. In a circuit, `tick` is
+    the time, and `random` is the draw numbered `value` for the element that its operand names.
     """
 
     operator: str
@@ -169,7 +169,7 @@ class Program:
             "parameter": parameters,
             "constant": constants,
             "literal": 2,
-            "tick": 1,
+            "tick": 2,
             "random": 2**16,
         }
         for position, step in enumerate(self.steps):

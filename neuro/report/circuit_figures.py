@@ -21,7 +21,7 @@ from neuro.report.wording import si
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 _MOST_POPULATIONS, _MOST_PROJECTIONS, _MOST_TILES = 6, 4, 400
-_RASTER_NEURONS, _RASTER_SPIKES, _RATE_BINS = 200, 6000, 100
+_RASTER_NEURONS, _RASTER_SPIKES, _RATE_BINS, _SPIKES_IN_A_BIN = 200, 6000, 100, 10
 _WHOLE_SIDE, _AVERAGED_SIDE, _HISTOGRAM_BINS = 256, 100, 48
 
 
@@ -32,7 +32,7 @@ def drawings(
     colours = dict(
         zip((population.name for population in network.populations), cycle(_COLOURS), strict=False)
     )
-    legend = {_fitted(name): colour for name, colour in list(colours.items())[: len(_COLOURS)]}
+    legend = {_fitted(name, run): colour for name, colour in list(colours.items())[: len(_COLOURS)]}
     return {
         "raster": partial(raster, run, colours),
         "firing_rates": partial(firing_rates, run, colours),
@@ -44,8 +44,9 @@ def drawings(
     }
 
 
-def _fitted(name: str) -> str:
-    return name if len(name) <= 20 else f"{name[:9]}…{name[-10:]}"
+def _fitted(name: str, run: CircuitRun) -> str:
+    """Short enough for a label. Long names may differ only in the middle, so they get their number."""
+    return name if len(name) <= 20 else f"{name[:7]}…{name[-8:]} #{run.network.names.index(name) + 1}"
 
 
 def _shown(run: CircuitRun, names: list[str]) -> dict[str, Train]:
@@ -80,8 +81,8 @@ def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
     panels = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, (ticks, neurons)) in zip(panels, spikes.items(), strict=True):
         mark = (
-            {"marker": "|", "markersize": 4}
-            if sizes[name] < 30
+            {"marker": "|", "markersize": 3}
+            if sizes[name] < 64
             else {"marker": ".", "markersize": 2.4, "markeredgewidth": 0}
         )
         axes.plot(
@@ -98,7 +99,7 @@ def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
             xlim=(first - 0.5, end - 0.5),
             yticks=sorted({0, sizes[name] - 1}),
         )
-        axes.set_ylabel(_fitted(name), rotation=0, ha="right", va="center")
+        axes.set_ylabel(_fitted(name, run), rotation=0, ha="right", va="center")
     _label_ticks(panels[-1], run)
     figure.align_ylabels()
     return figure
@@ -107,13 +108,14 @@ def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
 def firing_rates(run: CircuitRun, colours: dict[str, str]) -> Figure:
     figure = style.figure(style.COLUMN, 2.6)
     axes = figure.subplots()
-    edges = np.unique(np.linspace(0, run.steps, _RATE_BINS + 1).astype(int))
     lines = {}
     for name, train in _shown(run, [population.name for population in run.network.populations]).items():
+        bins = np.clip(len(train.neurons) // _SPIKES_IN_A_BIN, 1, _RATE_BINS)
+        edges = np.unique(np.linspace(0, run.steps, bins + 1).astype(int))
         rates = np.diff(train.starts[edges]) / (
             np.diff(edges) * run.network.dt * run.network.sources[name].size
         )
-        lines[_fitted(name)] = axes.stairs(
+        lines[_fitted(name, run)] = axes.stairs(
             rates, run.first_tick + edges, baseline=None, color=colours[name], linewidth=1
         )
     axes.set(ylabel="Mean firing rate (Hz)", ylim=(0, None), xmargin=0)
@@ -132,12 +134,12 @@ def weights(run: CircuitRun) -> Figure:
     figure = style.figure(style.PAGE, 0.15 + 1.75 * len(ranked))
     for (left, right), projection in zip(figure.subplots(len(ranked), 2, squeeze=False), ranked, strict=True):
         final = run.learned[projection.name][0] if projection.plasticity else projection.wiring.weights
-        _matrix(figure, left, projection, final)
+        _matrix(figure, left, run, projection, final)
         _histogram(right, projection, final)
     return figure
 
 
-def _matrix(figure: Figure, axes: Axes, projection: Synapses, values: Array) -> None:
+def _matrix(figure: Figure, axes: Axes, run: CircuitRun, projection: Synapses, values: Array) -> None:
     """A large one is averaged over blocks. Zero is white."""
     rows, columns = projection.wiring.shape
     blocks = (_averaging(rows) @ projection.wiring.by_source(values) @ _averaging(columns).T).toarray()
@@ -157,9 +159,9 @@ def _matrix(figure: Figure, axes: Axes, projection: Synapses, values: Array) -> 
     figure.colorbar(image, ax=axes, aspect=14).outline.set_visible(False)
     averaged = "" if blocks.shape == (rows, columns) else ", mean of each block"
     axes.set(
-        title=_fitted(projection.name) + averaged,
-        xlabel=_fitted(projection.source),
-        ylabel=_fitted(projection.target),
+        title=_fitted(projection.name, run) + averaged,
+        xlabel=_fitted(projection.source, run),
+        ylabel=_fitted(projection.target, run),
     )
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

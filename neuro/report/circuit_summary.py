@@ -78,7 +78,7 @@ def costs(result: Result) -> list[Table]:
         ]
         for chip in result["hardware"].values()
     ]
-    return [Table(["Device", "Energy, one sample", "Time, one sample", "Speed over real time"], rows)]
+    return [Table(["Device", "Energy, one sample", "Time, one sample", "Speed-up"], rows)]
 
 
 def populations(result: Result) -> Table:

@@ -20,18 +20,41 @@ _SYNAPTIC_LIMITS = ("core_synapse_bytes", "core_axons_in")  # those which splitt
 
 
 def partition(circuit: Circuit, chip: Chip) -> dict[str, Tiling]:
-    """A finer cut of one population costs its sources axons, so all are cut again until all fit."""
-    cuts = {p.name: _Cut(circuit, p, slices=1, parts=1) for p in circuit.populations}
-    while True:
-        finer = {name: cut.refined(chip, cuts) for name, cut in cuts.items()}
-        if finer == cuts:
-            break
-        cuts = finer
+    """Each population is cut for what reaches it. That costs its sources axons, so then all are cut again."""
+    cuts = {
+        p.name: _Cut(circuit, p, slices=1, parts=_fewest_parts(circuit, p, chip)) for p in circuit.populations
+    }
+    for counts_axons_out in (False, True):
+        while (
+            finer := {name: cut.refined(chip, cuts if counts_axons_out else {}) for name, cut in cuts.items()}
+        ) != cuts:
+            cuts = finer
     firsts = np.cumsum([0, *(cut.tiling.cores for cut in cuts.values())]).tolist()
     return {
         name: replace(cut.tiling, first_core=first)
         for (name, cut), first in zip(cuts.items(), firsts, strict=False)
     }
+
+
+def _fewest_parts(circuit: Circuit, population: Neurons, chip: Chip) -> int:
+    """Those that its neuron with the most synapses needs, if its inputs are evenly spread."""
+    synapses, size = np.zeros(population.size), np.zeros(population.size)
+    for projection in circuit.into(population.name):
+        own = np.bincount(projection.wiring.targets, minlength=population.size)
+        synapses, size = synapses + own, size + own * _bytes_each(projection)
+    capacity = chip.capacity
+    return ceil(
+        max(synapses.max() / capacity.core_axons_in.value, size.max() / capacity.core_synapse_bytes.value, 1)
+    )
+
+
+def _bytes_each(projection: Synapses) -> int:
+    """One for the weight and each other variable of a synapse, and one for a delay that varies."""
+    rule, delays = projection.plasticity, projection.wiring.delays
+    variables = (
+        {variable.name for variable in rule.variables if variable.home == "synapse"} if rule else {"w"}
+    )
+    return len(variables | {"d"} if (delays != delays[:1]).any() else variables)
 
 
 def first_inputs(circuit: Circuit, target: str) -> tuple[dict[str, int], int]:
@@ -85,7 +108,7 @@ class _Cut:
         }
 
     def refined(self, chip: Chip, cuts: dict[str, "_Cut"]) -> "_Cut":
-        """Itself if it fits, and otherwise a finer cut."""
+        """Itself if it fits, and otherwise a finer cut. `cuts` are those that its axons must reach."""
         population, tiling = self.population, self.tiling
         leaving = sum(
             (cut.cores_reached.get(population.name, 0) for cut in cuts.values()), np.zeros(population.size)
@@ -117,14 +140,12 @@ class _Cut:
     def _synapse_bytes(self, projection: Synapses, table: sparse.csr_array, neurons: Array) -> Array:
         """As a list or as a full block, whichever is smaller, or as the channels of a shared kernel."""
         rule, wiring = projection.plasticity, projection.wiring
-        each = sum(variable.home == "synapse" for variable in rule.variables) if rule else 1
-        each += len(np.unique(wiring.delays)) > 1 and not projection.learns_delays
+        each = _bytes_each(projection)
         options = [table.sum(axis=0) * (each + _INDEX_BYTES), self._axons(table) * neurons * each]
         if window := projection.window:
-            channels = (self.tiling.edges - np.array([[0], [1]])) // (wiring.shape[0] // len(window.kernel))
-            options.append(
-                np.repeat(channels[1, 1:] - channels[0, :-1] + 1, self.tiling.parts) * window.kernel[0].size
-            )
+            edges, channel = self.tiling.edges, wiring.shape[0] // len(window.kernel)
+            channels = (edges[1:] - 1) // channel - edges[:-1] // channel + 1
+            options.append(np.repeat(channels, self.tiling.parts) * window.kernel[0].size)
         traces = sum(variable.home == "axon" for variable in rule.variables) if rule else 0
         return np.asarray(np.min(options, axis=0) + traces * self._axons(table))
 

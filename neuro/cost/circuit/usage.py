@@ -63,7 +63,9 @@ class _Sample:
             trains,
             counts,
         )
-        self.length = run.steps * mapping.period + max(mapping.lags.values())
+        # Only a run's first piece waits for the layers to fill. In a later one, the ticks by which a layer
+        # overhangs the end stand in for those by which it overhung the piece before.
+        self.length = run.steps * mapping.period + (0 if run.first_tick else max(mapping.lags.values()))
         self.spikes = {
             name: self._on_chip(name, name, train.ticks, train.neurons) for name, train in trains.items()
         }
@@ -144,17 +146,23 @@ class _Sample:
                 yield "weight_update", every(gate.period), sparse.csr_array(learner.synapses[np.newaxis])
             elif gate.event in learner.events:
                 cause, table = learner.events[gate.event]
-                ticks = self.trains[cause].ticks.astype(np.int64)
-                ends = np.minimum(ticks + -(first + ticks + 1) % rule.epoch, steps - 1)
-                yield (
-                    "weight_update",
-                    self._on_chip(cause, projection.target, ends, self.trains[cause].neurons).sign(),
-                    table,
+                ticks, neurons = self.trains[cause].ticks.astype(np.int64), self.trains[cause].neurons
+                ends = ticks + -(first + ticks + 1) % rule.epoch
+                sources, targets = self.run.touched.get(projection.name, ((), ()))
+                billed = (ends < -first % rule.epoch) & np.isin(
+                    neurons, sources if gate.event == "pre" else targets
                 )
+                causes = self._on_chip(
+                    cause, projection.target, np.minimum(ends, steps - 1)[~billed], neurons[~billed]
+                )
+                yield "weight_update", causes.sign(), table
 
     def _on_chip(self, source: str, timed_by: str, ticks: Array, neurons: Array) -> sparse.csr_array:
         """`[the chip's ticks, neurons]`."""
-        places = ticks.astype(np.int64) * self.mapping.period + self.mapping.lags[timed_by], neurons
+        places = (
+            (ticks.astype(np.int64) * self.mapping.period + self.mapping.lags[timed_by]) % self.length,
+            neurons,
+        )
         return sparse.csr_array(
             (np.ones(len(ticks), np.int64), places), (self.length, self.circuit.sources[source].size)
         )

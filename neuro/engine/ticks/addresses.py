@@ -103,7 +103,9 @@ def meet(counter: int, threads: int, let_others_run: int) -> None:
 def list_flagged(address: int, first: int, end: int, out: int) -> int:
     """List the flags that are set, reading eight at a time. `first` is a multiple of eight."""
     words, listed, count = longs(address), indices(out), 0
-    for word in range(first >> 3, (end + 7) >> 3 if first < end else 0):
+    if first == end:
+        return 0
+    for word in range(first >> 3, (end + 7) >> 3):
         bits = words[word]
         while bits:
             listed[count] = 8 * word + (trailing_zeros(bits) >> 3)

@@ -1,9 +1,13 @@
 """Where a run of a circuit stopped, so that another can go on from there."""
 
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from os import PathLike
 from typing import ClassVar
+
+import numpy as np
 
 from neuro.engine.ticks.state import State
 from neuro.errors import InputError, require_count, require_path
@@ -16,12 +20,14 @@ class Checkpoint:
     """The state of each sample after `tick` ticks: neurons, spikes under way, traces and learned weights.
 
     Attributes:
-        outline: A digest of the parts of the network that it belongs to.
+        outline: Digests of what must be the same in a network that goes on from it.
+        models: A digest of each population's formula, under which its neurons were found to be at rest.
     """
 
     FORMAT: ClassVar = storage.Format("checkpoint", 1)
 
-    outline: str
+    outline: dict[str, str]
+    models: dict[str, str]
     tick: int
     seed: int
     samples: tuple[State, ...]
@@ -37,28 +43,59 @@ class Checkpoint:
         """Write one safetensors file, which `neuro.simulate` takes as `resume`."""
         storage.write(require_path("path", path), self)
 
-    def require_fit(self, circuit: Circuit) -> None:
-        if self.outline != outline(circuit):
-            raise InputError("it belongs to a network with other parts, sizes, synapses or dt.")
+    @classmethod
+    def of(cls, circuit: Circuit, tick: int, seed: int, samples: Iterable[State]) -> "Checkpoint":
+        return cls(_outline(circuit), _models(circuit), tick, seed, tuple(samples))
+
+    def states_for(self, circuit: Circuit) -> list[State]:
+        """Copies to go on with. What is no longer needed, such as the traces of a rule, is left behind."""
+        for part, digest in _outline(circuit).items():
+            if self.outline.get(part) != digest:
+                raise InputError(f"it belongs to a network that differs in {part}.")
+        states = [state.copied(circuit, self.tick) for state in self.samples]
+        for name, digest in _models(circuit).items():
+            if self.models.get(name) != digest:
+                for state in states:
+                    state.cells[name].awake[:] = 1
+        return states
 
 
-def outline(circuit: Circuit) -> str:
+def _models(circuit: Circuit) -> dict[str, str]:
+    formulas = {population.name: population.formula for population in circuit.populations}
+    return circuit.derived(
+        "models",
+        lambda: {
+            name: _digest(own.program.steps, own.program.outputs, own.parameters, own.constants)
+            for name, own in formulas.items()
+        },
+    )
+
+
+def _outline(circuit: Circuit) -> dict[str, str]:
     """Parameters and fixed weights are left out, so that they may change between two runs."""
-    return circuit.derived("outline", lambda: _digest(circuit))
+    return circuit.derived("outline", lambda: dict(_digests(circuit)))
 
 
-def _digest(circuit: Circuit) -> str:
-    parts = [(p.name, p.size, *p.initial) for p in circuit.populations]
-    digest = sha256(repr((circuit.dt, parts)).encode())
+def _digests(circuit: Circuit) -> Iterator[tuple[str, str]]:
+    """The state names axons and synapses by number, wherever spikes are delayed or weights learn."""
+    yield "dt", repr(circuit.dt)
+    yield "its populations", _digest([(p.name, p.size, *p.initial) for p in circuit.populations])
+    yield (
+        "its projections",
+        _digest([(p.name, p.source, p.target, p.longest_delay > 0) for p in circuit.projections]),
+    )
     for projection in circuit.projections:
-        wiring, plasticity = projection.wiring, projection.plasticity
-        variables = [variable.name for variable in plasticity.variables] if plasticity else []
-        digest.update(repr((projection.name, projection.source, projection.target, variables)).encode())
-        if plasticity or projection.longest_delay:  # the state names their axons or synapses by number
-            for array in (
-                wiring.sources,
-                wiring.delays,
-                *((wiring.starts, wiring.targets) if plasticity else ()),
-            ):
-                digest.update(array.data)
+        wiring, rule = projection.wiring, projection.plasticity
+        if projection.longest_delay:
+            yield f"the delays of {projection.name!r}", _digest(wiring.sources, wiring.delays)
+        if rule:
+            variables = [(variable.name, variable.home, variable.tau) for variable in rule.variables]
+            yield f"the rule of {projection.name!r}", _digest(variables)
+            yield f"the synapses of {projection.name!r}", _digest(wiring.starts, wiring.targets)
+
+
+def _digest(*parts: object) -> str:
+    digest = sha256()
+    for part in parts:
+        digest.update(part.tobytes() if isinstance(part, np.ndarray) else json.dumps(part).encode())
     return digest.hexdigest()

@@ -2,7 +2,7 @@
 
 Why it is fast: neurons step four to a vector, every variable is read and written once, and nothing
 branches unless someone fires. No operation is fused or reordered, so results are NumPy's to the bit,
-but for the last bit of exp, log and tanh. The graph goes straight to LLVM, which takes milliseconds.
+but for the last bit of exp and its kin. The graph goes straight to LLVM, which takes milliseconds.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,15 +18,17 @@ from neuro.engine import vector
 from neuro.engine.ticks import draws
 from neuro.engine.ticks.state import BLOCK, NEGLIGIBLE
 from neuro.engine.vector import I8, I32, I64
+from neuro.network.circuit.formulas import Formula
 from neuro.network.program import Program, Step
 
 F64 = ir.DoubleType()
 _LANES = 4
 _REALS, _TRUTHS = ir.VectorType(F64, _LANES), ir.VectorType(ir.IntType(1), _LANES)
 _NOBODY = ir.Constant(_TRUTHS, [0] * _LANES)
+_COMPARISONS = {"if_less": "<", "if_at_most": "<="}
 _INTRINSICS = {
     "absolute": "fabs",
-    **{name: name for name in ("floor", "rint", "trunc", "exp", "log", "sqrt", "tanh")},
+    **{name: name for name in ("floor", "rint", "trunc", "exp", "log", "sqrt", "tanh", "sin", "cos")},
 }
 
 
@@ -52,14 +54,21 @@ class Compiled(NamedTuple):
     owner: Any  # the code lives as long as this does
 
 
+def compiled(formula: Formula) -> Compiled:
+    """Formulas that differ only in their numbers share one function."""
+    return _compiled(formula.program, formula.timers, formula.is_restless)
+
+
 @lru_cache(maxsize=256)
-def compiled(program: Program, timers: tuple[int, ...] = ()) -> Compiled:
+def _compiled(program: Program, timers: tuple[int, ...], is_restless: bool) -> Compiled:
     cpu_target.target_context.refresh()  # so that LLVM is set up, and finds the C library's functions
     machine = binding.Target.from_default_triple().create_target_machine(
         cpu=binding.get_host_cpu_name(), features=binding.get_host_cpu_features().flatten(), opt=2, jit=True
     )
     # Volatile keeps LLVM from making masked stores, which are slow on AMD. llvmlite has no flag for it.
-    text = str(_Writer(program, timers).write()).replace(f"store {_REALS}", f"store volatile {_REALS}")
+    text = str(_Writer(program, timers).write(is_restless)).replace(
+        f"store {_REALS}", f"store volatile {_REALS}"
+    )
     module = binding.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     tuning = binding.create_pipeline_tuning_options(speed_level=1)
@@ -84,16 +93,15 @@ class _Writer:
             if step.operator == "constant"
         }
 
-    def write(self) -> Any:
+    def write(self, is_restless: bool) -> Any:
         builder, given = self.builder, self.given
         with builder.if_else(cgutils.is_not_null(builder, given.awake)) as (may_rest, stays_awake):
             with may_rest, self._each(BLOCK) as first:
-                draws_numbers = I64(sum(step.operator == "random" for step in self.program.steps))
                 busy = [
                     self._step_and_compare(builder.add(first, I64(lane))) for lane in range(0, BLOCK, _LANES)
                 ]
                 awake = builder.zext(
-                    cgutils.is_not_null(builder, reduce(builder.or_, busy, draws_numbers)), I8
+                    cgutils.is_not_null(builder, reduce(builder.or_, busy, I64(int(is_restless)))), I8
                 )
                 builder.store(awake, self._at(given.awake, I8, builder.udiv(first, I64(BLOCK))))
             with stays_awake, self._each(_LANES) as first:
@@ -180,17 +188,16 @@ class _Writer:
     def _step(self, step: Step, operands: list[Any], first: Any) -> Any:
         """What can only be 0 or 1 is kept as a vector of bits, until it meets arithmetic."""
         builder = self.builder
-        if step.operator == "if_less":
+        if step.operator in _COMPARISONS:
             a, b, then, otherwise = operands
-            tests_truth = (
-                self.program.steps[step.operands[0]] == Step("literal", value=0) and b.type == _TRUTHS
-            )
+            comparison, first_operand = _COMPARISONS[step.operator], self.program.steps[step.operands[0]]
+            tests_truth = (first_operand, comparison, b.type) == (Step("literal", value=0), "<", _TRUTHS)
             if tests_truth and b is _NOBODY:
                 return otherwise
-            less = b if tests_truth else builder.fcmp_ordered("<", self._real(a), self._real(b))
+            holds = b if tests_truth else builder.fcmp_ordered(comparison, self._real(a), self._real(b))
             if then.type == otherwise.type == _TRUTHS:
-                return builder.or_(builder.and_(less, then), builder.and_(builder.not_(less), otherwise))
-            return builder.select(less, self._real(then), self._real(otherwise))
+                return builder.or_(builder.and_(holds, then), builder.and_(builder.not_(holds), otherwise))
+            return builder.select(holds, self._real(then), self._real(otherwise))
         operands = list(map(self._real, operands))
 
         def if_less(a: Any, b: Any, then: Any, otherwise: Any) -> Any:

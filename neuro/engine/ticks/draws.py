@@ -19,8 +19,8 @@ class Streams(NamedTuple):
     seed: int
     sample: int
 
-    def key(self, *who: str | int) -> int:
-        digest = blake2b(repr((self.seed, self.sample, *who)).encode(), digest_size=8).digest()
+    def key(self, name: str, *part: str | int) -> int:
+        digest = blake2b(repr((self.seed, self.sample, str(name), *part)).encode(), digest_size=8).digest()
         return int.from_bytes(digest, "little") >> 1
 
 

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from neuro.engine.run import Activity, Counts
+from neuro.engine.run import Activity, Counts, Recorded
 from neuro.engine.threads import parallel_map
-from neuro.engine.ticks.checkpoint import Checkpoint, outline
+from neuro.engine.ticks.checkpoint import Checkpoint
 from neuro.engine.ticks.draws import Streams
 from neuro.engine.ticks.feeds import Feeds
-from neuro.engine.ticks.recording import Recording
+from neuro.engine.ticks.recording import OUTPUT, Recording
 from neuro.engine.ticks.result import CircuitRun, as_spikes
 from neuro.engine.ticks.state import State
 from neuro.engine.ticks.stretch import Advance, Stretch
 from neuro.engine.ticks.trains import Train
 from neuro.errors import InputError, blame
+from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.numbers import require_room
 
@@ -63,11 +64,10 @@ class Simulation:
             "Use a smaller batch.",
         )
         with blame("The checkpoint cannot be resumed"):
-            if resume:
-                resume.require_fit(self.circuit)
-            self.resumed = (
-                [state.copied(self.circuit, resume.tick) for state in resume.samples] if resume else None
-            )
+            self.resumed = resume.states_for(self.circuit) if resume else None
+        self.touched = _touched(self.circuit, self.resumed[0]) if self.resumed else {}
+        _require_whole_epochs(self.circuit, self.feeds)
+        self.interrupted = False
         self.asked_for = {*self.recording.spikes, self.circuit.readout}
         self.kept: Counter[str] = Counter()
 
@@ -82,7 +82,11 @@ class Simulation:
         samples: list[_Sample] = []
         if count >= threads > 1 and not circuit.learns:
             with parallel_map(threads) as spread:
-                samples += spread(sample, range(count), [1] * count)
+                try:
+                    samples += spread(sample, range(count), [1] * count)
+                except BaseException:
+                    self.interrupted = True  # so that the other threads end with their stretch
+                    raise
         for number in range(len(samples), count):
             samples.append(sample(number, threads, samples[-1].state if samples else None))
             if circuit.learns and number:
@@ -95,16 +99,14 @@ class Simulation:
         circuit, steps, done = self.circuit, self.feeds.steps, 0
         sample = _Sample(state, {name: [] for name in circuit.sources})
         length = max(_FIRST_STRETCH_WORK // sum(source.size for source in circuit.sources.values()), 1)
-        while done < steps:
+        while done < steps and not self.interrupted:
             length, began = (
                 min(length, _LONGEST_STRETCH, steps - done) if resumable else steps,
                 time.perf_counter(),
             )
             tick, probes = self.first_tick + done, self.recording.probes(streams.sample, done)
             inputs = self.feeds.trains(streams, done, tick, length)
-            outcome = advance(
-                circuit, state, Stretch(tick, length, streams, inputs, probes, self.recording.every, threads)
-            )
+            outcome = advance(circuit, state, Stretch(tick, length, streams, inputs, probes, threads))
             fed = {name: train.between(0, outcome.steps) for name, train in inputs.items()}
             self._count(sample, fed | outcome.trains, outcome.updates)
             done += outcome.steps
@@ -169,14 +171,13 @@ class Simulation:
             spikes={name: spikes[name] for name in self.recording.spikes},
             steps=self.feeds.steps,
             first_tick=self.first_tick,
-            readout=spikes.get(circuit.readout or "")
-            if self.recording.output is None
-            else states.pop(self.recording.output),
-            states=states,
+            readout=states.pop(OUTPUT, spikes.get(circuit.readout or "")),
+            states=Recorded(states),
             trains=trains if self._keeps_all else None,
             learned={
                 name: wires.variables for name, wires in samples[-1].state.wires.items() if wires.variables
             },
+            touched=self.touched,
             stopped_at=self._stopped_at(samples, resumable),
         )
 
@@ -186,5 +187,27 @@ class Simulation:
             return "This back end cannot hand over its spikes under way. Use the native one to resume."
         if self.circuit.learns and len(samples) > 1:
             return "Samples that learn run one after another, so their batch cannot go on. Use a batch of 1."
-        states = tuple(sample.state for sample in samples)
-        return Checkpoint(outline(self.circuit), self.first_tick + self.feeds.steps, self.seed, states)
+        end = self.first_tick + self.feeds.steps
+        return Checkpoint.of(self.circuit, end, self.seed, (sample.state for sample in samples))
+
+
+def _touched(circuit: Circuit, state: State) -> dict[str, tuple[Array, Array]]:
+    """The sources and the targets that each rule has already seen in the epoch under way."""
+    held = ((projection, state.wires[projection.name]) for projection in circuit.projections)
+    return {
+        projection.name: (
+            projection.wiring.sources[wires.touched_axons > 0],
+            np.flatnonzero(wires.touched_targets),
+        )
+        for projection, wires in held
+        if projection.plasticity
+    }
+
+
+def _require_whole_epochs(circuit: Circuit, feeds: Feeds) -> None:
+    for projection in circuit.projections:
+        if projection.plasticity and feeds.samples > 1 and feeds.steps % projection.plasticity.epoch:
+            raise InputError(
+                f"Projection {projection.name!r} learns in epochs of {projection.plasticity.epoch} ticks, so "
+                f"samples of {feeds.steps} would lose their last changes. Make steps a multiple of the epoch."
+            )

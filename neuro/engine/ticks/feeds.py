@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neuro.engine.run import Spikes
 from neuro.engine.ticks.draws import Streams, at_tick, uniform
 from neuro.engine.ticks.trains import Train
 from neuro.engine.vector import kernel
@@ -33,7 +34,7 @@ class _Feed(NamedTuple):
 class Feeds:
     """An input that a batch leaves out fires at its own rate, or else is silent."""
 
-    def __init__(self, circuit: Circuit, batch: Any, steps: int | None, samples: int | None) -> None:
+    def __init__(self, circuit: Circuit, batch: Any, steps: Any, samples: int | None) -> None:
         given = _by_name(circuit, batch)
         self._feeds: dict[str, _Feed] = {}
         for source in circuit.inputs:
@@ -44,6 +45,7 @@ class Feeds:
             steps = max((feed.ticks for feed in exact if feed.ticks is not None), default=None)
         if steps is None:
             raise InputError("steps is missing, and no input array gives it. Add steps=, in ticks.")
+        steps = int(steps) if isinstance(steps, float) and steps.is_integer() else steps
         require_count("steps", steps, most=MAX_TICKS)
         self.steps = int(steps)
         self.samples = samples or max((feed.samples or 1 for feed in self._feeds.values()), default=1)
@@ -89,6 +91,9 @@ def _feed(source: Input, given: Any, dt: float) -> _Feed:
         return _Feed(
             lambda *when: Train.of(when[-1], nobody, nobody, nobody if source.payload_bits else None)
         )
+    if isinstance(given, Spikes):
+        listed = _listed(source, SpikeList(given.ticks, given.neurons, given.samples, given.values))
+        return _Feed(listed.serve, *given.shape[:2])
     if isinstance(given, Poisson):
         return _random(source, chances(given.rate, dt))
     return (
@@ -144,21 +149,20 @@ def _listed(source: Input, spikes: SpikeList) -> _Feed:
     return _Feed(serve, int(spikes.ticks.max(initial=-1)) + 1, int(spikes.samples.max(initial=0)) + 1, True)
 
 
+def _leading_axes(source: Input, shape: tuple[int, ...]) -> tuple[int | None, int | None]:
+    """The ticks and the samples of an array of rates, where it has those axes."""
+    if not shape:
+        return None, None
+    for neurons in (source.shape, (source.size,), (1,)):
+        leading = shape[: -len(neurons)]
+        if (*leading, *neurons) == shape and len(leading) <= 2 and all(leading):
+            *_, ticks, samples = None, None, *leading
+            return ticks, samples
+    raise InputError(f"its rates have shape {shape}, and need [ticks, batch, {source.size}] or its end.")
+
+
 def _random(source: Input, chance: Array) -> _Feed:
-    own_axes = next(
-        (
-            len(s)
-            for s in (source.shape, (source.size,), (1,), ())
-            if chance.shape[chance.ndim - len(s) :] == s
-        ),
-        0,
-    )
-    leading = chance.shape[: chance.ndim - own_axes]
-    if len(leading) > 2 or (chance.ndim and not own_axes) or not chance.size:
-        raise InputError(
-            f"its rates have shape {chance.shape}, and need [ticks, batch, {source.size}] or its end."
-        )
-    ticks, samples = (None, None, *leading)[-2:]
+    ticks, samples = _leading_axes(source, chance.shape)
     table = chance.reshape(ticks or 1, samples or 1, -1)
 
     def serve(streams: Streams, done: int, first_tick: int, steps: int) -> Train:

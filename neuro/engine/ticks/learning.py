@@ -5,7 +5,7 @@ fades when it is read. The variables of an axon's or a target's synapses are gat
 which the compiled formula runs as it does on neurons.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,47 +15,50 @@ from neuro.engine.ticks.draws import at_tick, uniform
 from neuro.engine.ticks.tables import Machine
 from neuro.network.circuit.plasticity import EVENTS, FINE_BITS
 
-_PRE, _POST, _MODULATOR, _CLOCK, _COMMIT = range(len(EVENTS))
+_PRE, _POST, _MODULATOR, _CLOCK, _COMMIT = np.arange(len(EVENTS))
+
+
+class Events(NamedTuple):
+    """Axons or targets."""
+
+    elements: Any  # address
+    payloads: Any  # address, or 0 for plain spikes
+    length: Any
 
 
 @kernel
 def learn(machine: Machine, wire: Any, step: int, tick: int) -> None:
-    """Events come as the address of their elements, that of their payloads or 0, and their count."""
     bank = machine.banks[machine.thread, wire.target]
-    first = longs(bank.starts)[step]
-    spikes = (
-        (wire.arrived, wire.arrived_payloads, wire.arrivals),
-        (bank.fired + 4 * first, np.int64(0), longs(bank.starts)[step + 1] - first),
-    )
-    signals = wire.chosen, wire.chosen_payloads, _modulated(machine, wire, bank, step)
-    _raise(machine, wire, np.int64(_MODULATOR), signals, tick)
-    for event in range(len(spikes) if wire.loihi_order else 0):
-        _raise(machine, wire, event, spikes[event], tick)
-    for event in range(len(EVENTS)):
+    first, end = longs(bank.starts)[step], longs(bank.starts)[step + 1]
+    arrived = Events(wire.arrived, wire.arrived_payloads, wire.arrivals)
+    fired = Events(bank.fired + 4 * first, np.int64(0), end - first)
+    modulated = _modulated(machine, wire, bank, step)
+
+    _raise(machine, wire, _MODULATOR, modulated, tick)
+    if wire.loihi_order:
+        _raise(machine, wire, _PRE, arrived, tick)
+        _raise(machine, wire, _POST, fired, tick)
+    for event, events in ((_PRE, arrived), (_POST, fired), (_MODULATOR, modulated)):
         for index in range(wire.first_gate, wire.end_gate):
-            gate = machine.gates[index]
-            if gate.event != event or (event >= _CLOCK and (tick + 1) % gate.period):
-                continue
-            if event == _COMMIT:
-                _commit(machine, wire, bank, gate, tick)
-            else:
-                events = (
-                    spikes[event]
-                    if event < _MODULATOR
-                    else signals
-                    if event == _MODULATOR
-                    else _everyone(wire, bank)
-                )
-                _open(machine, wire, gate, events, tick)
-        if event < _MODULATOR and not wire.loihi_order:
-            _raise(machine, wire, event, spikes[event], tick)
+            if machine.gates[index].event == event:
+                _open(machine, wire, machine.gates[index], events, tick)
+        if event != _MODULATOR and not wire.loihi_order:
+            _raise(machine, wire, event, events, tick)
+    for index in range(wire.first_gate, wire.end_gate):  # a commit is the last
+        gate = machine.gates[index]
+        if gate.event == _CLOCK and (tick + 1) % gate.period == 0:
+            _open(machine, wire, gate, _everyone(wire, bank), tick)
+        if gate.event == _COMMIT and (tick + 1) % gate.period == 0:
+            _commit(machine, wire, bank, gate, tick)
 
 
 @kernel
-def _modulated(machine: Machine, wire: Any, bank: Any, step: int) -> int:
-    """List this thread's targets that the modulator reaches, and count them."""
-    count = 0
-    for thread in range(machine.banks.shape[0] if wire.modulator >= 0 else 0):
+def _modulated(machine: Machine, wire: Any, bank: Any, step: int) -> Events:
+    """This thread's targets that the modulator reaches."""
+    count = np.int64(0)
+    if wire.modulator < 0:
+        return Events(wire.chosen, wire.chosen_payloads, count)
+    for thread in range(machine.banks.shape[0]):
         source = machine.banks[thread, wire.modulator]
         for spike in range(longs(source.starts)[step], longs(source.starts)[step + 1]):
             neuron = np.int64(indices(source.fired)[spike])
@@ -64,23 +67,23 @@ def _modulated(machine: Machine, wire: Any, bank: Any, step: int) -> int:
                 indices(wire.chosen)[count] = target
                 reals(wire.chosen_payloads)[count] = reals(source.payloads)[spike] if source.payloads else 1.0
                 count += 1
-    return count
+    return Events(wire.chosen, wire.chosen_payloads, count)
 
 
 @kernel
-def _everyone(wire: Any, bank: Any) -> Any:
+def _everyone(wire: Any, bank: Any) -> Events:
     for target in range(bank.first, bank.end):
         indices(wire.chosen)[target - bank.first] = target
-    return wire.chosen, np.int64(0), bank.end - bank.first
+    return Events(wire.chosen, np.int64(0), bank.end - bank.first)
 
 
 @kernel
-def _open(machine: Machine, wire: Any, gate: Any, events: Any, tick: int) -> None:
-    elements, _, count = events
+def _open(machine: Machine, wire: Any, gate: Any, events: Events, tick: int) -> None:
     touched = flags(wire.touched_axons if gate.event == _PRE else wire.touched_targets)
-    for index in range(count):
-        element = indices(elements)[index]
-        if not (wire.loihi_order and gate.event != _CLOCK and touched[element]):
+    once_an_epoch = wire.loihi_order and gate.event != _CLOCK
+    for index in range(events.length):
+        element = indices(events.elements)[index]
+        if not (once_an_epoch and touched[element]):
             _apply(machine, wire, gate, _enlist(wire, gate.event == _PRE, element), tick)
         touched[element] = wire.commits
 
@@ -128,9 +131,10 @@ def _apply(machine: Machine, wire: Any, gate: Any, count: int, tick: int) -> Non
             reals(wire.scratch + 8 * stride * row),
         )
         _read(variable, wire.stochastic, elements, count, tick, out)
-    numbers = reals(wire.scratch + 8 * stride * gate.rows)
-    for place in range(count if gate.key else 0):
-        numbers[place] = synapses[place]
+    if gate.key:  # it draws at random, by the synapse's number
+        numbers = reals(wire.scratch + 8 * stride * gate.rows)
+        for place in range(count):
+            numbers[place] = synapses[place]
     longs(wire.scratch_span)[1] = count
     arguments = Arguments(
         rows=wire.scratch,
@@ -160,11 +164,13 @@ def _apply(machine: Machine, wire: Any, gate: Any, count: int, tick: int) -> Non
 
 
 @kernel
-def _raise(machine: Machine, wire: Any, event: Any, events: Any, tick: int) -> None:
+def _raise(machine: Machine, wire: Any, event: Any, events: Events, tick: int) -> None:
     elements, payloads, count = events
     for index in range(wire.first_variable, wire.end_variable):
         variable = machine.variables[index]
-        for place in range(count if variable.raised_by == event else 0):
+        if variable.raised_by != event:
+            continue
+        for place in range(count):
             element, now = indices(elements)[place], reals(wire.scratch)
             longs(wire.members)[0] = element
             _read(variable, wire.stochastic, longs(wire.members), np.int64(1), tick, now)

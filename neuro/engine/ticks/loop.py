@@ -40,8 +40,12 @@ def run_ticks(machine: Machine, first_tick: int, steps: int, learns: bool | None
             for wire in range(len(wires)):
                 if wires[wire].first_gate < wires[wire].end_gate:
                     learn(machine, wires[wire], step, tick)
-        if len(machine.probes) and (tick + 1) % shared.every == 0:
-            _record(machine)
+        for probe in range(len(machine.probes)):
+            if (tick + 1) % machine.probes[probe].every == 0:
+                _meet(shared)
+                if machine.thread == 0:
+                    _record(machine.probes[probe])
+                _meet(shared)
         if _is_full(machine, step):
             return step + 1
     return steps
@@ -98,14 +102,10 @@ def _list_awake(bank: Any) -> None:
 
 
 @kernel
-def _record(machine: Machine) -> None:
-    _meet(machine.shared[0])
-    for index in range(len(machine.probes) if machine.thread == 0 else 0):
-        probe = machine.probes[index]
-        for place in range(probe.count):
-            reals(probe.out)[place] = reals(probe.watched)[longs(probe.elements)[place]]
-        probe.out += 8 * probe.count
-    _meet(machine.shared[0])
+def _record(probe: Any) -> None:
+    for place in range(probe.count):
+        reals(probe.out)[place] = reals(probe.watched)[longs(probe.elements)[place]]
+    probe.out += 8 * probe.count
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neuro.engine.threads import parallel_map
+from neuro.engine.threads import together
 from neuro.engine.ticks import queue, tables
 from neuro.engine.ticks.addresses import yielding
 from neuro.engine.ticks.compiler import compiled
@@ -33,13 +33,13 @@ def advance(circuit: Circuit, state: State, stretch: Stretch) -> Outcome:
         threads, -1
     )
     shared = {"threads": threads, "meeting": padded((1,), np.int64), "let_others_run": yielding()}
-    common = keeper.table(tables.SHARED, [shared | {"inputs": len(circuit.inputs), "every": stretch.every}])
+    common = keeper.table(tables.SHARED, [shared | {"inputs": len(circuit.inputs)}])
     machines = [layout.machine(keeper, common, banks) for layout in layouts]
-    with parallel_map(threads) as spread:
-        done, *_ = spread(
-            lambda own: run_ticks(own, stretch.first_tick, stretch.steps, circuit.learns or None), machines
-        )
 
+    def run(machine: tables.Machine, _alive: object = keeper) -> int:
+        return run_ticks(machine, stretch.first_tick, stretch.steps, circuit.learns or None)
+
+    done = together(run, machines)[0]
     layouts[0].keep_spikes_under_way(machines[0], stretch.first_tick + done)
     trains, updates = {}, {}
     for index, population in enumerate(circuit.populations, start=len(circuit.inputs)):
@@ -81,6 +81,7 @@ class _Layout:
                 "elements": p.elements,
                 "count": len(p.elements),
                 "out": p.out,
+                "every": p.every,
             }
             for p in self.stretch.probes
         ]
@@ -115,7 +116,7 @@ class _Layout:
             "first": first,
             "end": end,
             "waits": any(projection.same_tick for projection in self.circuit.into(name)),
-            "formula": compiled(population.formula.program, population.formula.timers),
+            "formula": compiled(population.formula),
             "rows": cells.values,
             "stride": cells.values.strides[0] // 8,
             "parameters": self.shares.parameters[name],
@@ -228,7 +229,7 @@ class _Layout:
             yield {
                 "event": EVENTS.index(gate.event),
                 "period": gate.period,
-                "formula": compiled(gate.formula.program),
+                "formula": compiled(gate.formula),
                 "constants": gate.formula.constants,
                 "key": self.stretch.streams.key(projection.name, index) if gate.formula.is_random else 0,
                 "variables": first_variable + np.array(gate.variables, np.int64),

@@ -1,6 +1,7 @@
 """What a run was asked to record, and the room for it, which is checked before the first tick."""
 
 from collections.abc import Iterable, Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,56 +10,57 @@ from neuro.engine.ticks.stretch import Probe
 from neuro.errors import InputError, blame, require_choice, require_count
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
-from neuro.network.circuit.numbers import require_room, whole
-from neuro.network.circuit.wiring import Wiring
+from neuro.network.circuit.numbers import as_array, require_room, whole
+
+OUTPUT = "the output"  # the recording of a readout that never fires. No variable's name has a space.
 
 
 class Recording:
     """`a` asks for a population's spikes, `a.v` for one of its variables, and `aa.w` for weights that learn.
 
+    A projection's name alone asks for its final weights, which every run has.
+
     Attributes:
         spikes: The populations and inputs whose spikes were asked for.
-        output: The variable that is the network's output, if its readout never fires.
     """
 
     def __init__(
         self, circuit: Circuit, record: Any, every: int, first_tick: int, steps: int, samples: int
     ) -> None:
         require_count("every", every)
-        self.every, self._first_tick = int(every), first_tick
+        self._circuit, self._first_tick = circuit, first_tick
+        self._probes: dict[str, Probe] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
         variables = {f"{p.name}.{name}": (p.name, name) for p in circuit.populations for name in p.initial}
         variables |= {f"{p.name}.w": (p.name, "w") for p in circuit.projections if p.plasticity}
         wanted = _wanted(circuit, record)
         for name, chosen in wanted.items():
             require_choice("record", name, [*circuit.names, *variables])
-            if chosen is not None and name in circuit.names:
+            if name not in circuit.names:
+                self._watch(name, *variables[name], chosen, int(every))
+            elif chosen is not None:
                 raise InputError(f"record: only a variable can be narrowed to some elements, not {name!r}.")
         self.spikes = [name for name in wanted if name in circuit.sources]
-        asked = {
-            name: (*variables[name], chosen) for name, chosen in wanted.items() if name not in circuit.names
-        }
-        self.output = None
         if circuit.readout is not None and not circuit[circuit.readout].fires:
-            self.output = ""  # which is no variable's name
-            asked[self.output] = circuit.readout, next(iter(circuit[circuit.readout].initial)), None
+            self._watch(OUTPUT, circuit.readout, "v", None, every=1)
 
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        elements = {
-            name: self._elements(circuit, name, part, chosen) for name, (part, _, chosen) in asked.items()
+        sizes = {
+            name: (samples, own.rows(first_tick, steps), len(own.elements))
+            for name, own in self._probes.items()
         }
-        times = self._times(steps)
         require_room(
-            f"Recording {', '.join(name or 'the output' for name in asked)} {times:,} times",
-            8 * samples * times * sum(map(len, elements.values())),
+            f"Recording {', '.join(sizes)} for {steps:,} ticks",
+            8 * sum(map(prod, sizes.values())),
             "Raise `every`, choose elements as in record={'a.v': [0, 1]}, or run in pieces with `resume`.",
         )
-        self._probes = {
-            name: Probe(part, variable, elements[name], np.empty((samples, times, len(elements[name]))))
-            for name, (part, variable, _) in asked.items()
-        }
+        self._probes = {name: own._replace(out=np.empty(sizes[name])) for name, own in self._probes.items()}
 
     def probes(self, sample: int, done: int) -> list[Probe]:
-        return [probe._replace(out=probe.out[sample, self._times(done) :]) for probe in self._probes.values()]
+        """For one sample, from the tick that it has reached."""
+        return [
+            own._replace(out=own.out[sample, own.rows(self._first_tick, done) :])
+            for own in self._probes.values()
+        ]
 
     def states(self) -> dict[str, Array]:
         """`[times, batch, ...]`."""
@@ -67,36 +69,35 @@ class Recording:
             for name, probe in self._probes.items()
         }
 
-    def _times(self, steps: int) -> int:
-        return (self._first_tick + steps) // self.every - self._first_tick // self.every
-
-    def _elements(self, circuit: Circuit, name: str, part: str, chosen: Any) -> Array:
+    def _watch(self, name: str, part: str, variable: str, chosen: Any, every: int) -> None:
+        circuit = self._circuit
         if part in circuit.sources:
-            elements, self._shapes[name] = np.arange(circuit[part].size), circuit[part].shape
-        else:
+            elements, shape = np.arange(circuit[part].size), circuit[part].shape
+        else:  # synapses, in the order of a CSR matrix's `data`
             wiring = next(projection.wiring for projection in circuit.projections if projection.name == part)
-            elements = _by_row(wiring)
-            self._shapes[name] = wiring.shape if wiring.dense else elements.shape
-        if chosen is None:
-            return elements
-        with blame(f"record[{name!r}]"):
-            elements = elements[
-                whole("each element", chosen, 0, len(elements) - 1).astype(np.int64).reshape(-1)
-            ]
-        self._shapes[name] = elements.shape
-        return elements
+            elements = wiring.matrix(np.arange(len(wiring.targets), dtype=np.int64)).data
+            shape = wiring.shape if wiring.dense else elements.shape
+        if chosen is not None:
+            with blame(f"record[{name!r}]"):
+                elements = elements[_places(chosen, len(elements))]
+            shape = elements.shape
+        self._probes[name], self._shapes[name] = Probe(part, variable, elements, every, np.empty(0)), shape
 
 
-def _by_row(wiring: Wiring) -> Array:
-    """The synapses in the order of a CSR matrix's `data`."""
-    return np.asarray(wiring.matrix(np.arange(len(wiring.targets), dtype=np.int64)).data)
+def _places(chosen: Any, count: int) -> Array:
+    places = np.atleast_1d(as_array("the elements", chosen))
+    if places.dtype == bool and places.size == count:
+        return np.flatnonzero(places)
+    if places.dtype == bool or places.ndim > 1:
+        raise InputError(f"give a flat list of the elements' numbers, or a mask of all {count}.")
+    return whole("each element", places, 0, count - 1).astype(np.int64)
 
 
 def _wanted(circuit: Circuit, record: Any) -> Mapping[str, Any]:
     if record is None or isinstance(record, bool):
         return {name: None for name, source in circuit.sources.items() if record and source.fires}
     if isinstance(record, Mapping):
-        return record
+        return {name: None if chosen is True else chosen for name, chosen in record.items()}
     names = list(record) if isinstance(record, Iterable) and not isinstance(record, str) else [record]
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"record must be names, such as ['a', 'a.v'], not {record!r}.")

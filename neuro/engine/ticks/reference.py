@@ -20,7 +20,7 @@ _Events = tuple[Array, Array]  # neurons or axons, and their payloads
 
 def advance(circuit: Circuit, state: State, stretch: Stretch) -> Outcome:
     trains: dict[str, list[Train]] = {population.name: [] for population in circuit.populations}
-    updates, records = dict.fromkeys(trains, 0), 0
+    updates = dict.fromkeys(trains, 0)
     for step in range(stretch.steps):
         tick = _Tick(circuit, state, stretch, step)
         with np.errstate(all="ignore"):
@@ -29,10 +29,11 @@ def advance(circuit: Circuit, state: State, stretch: Stretch) -> Outcome:
             neurons, values = tick.fired[name]
             own.append(Train.of(1, 0 * neurons, neurons, values if circuit[name].payload_bits else None))
             updates[name] += tick.updates[name]
-        if (tick.number + 1) % stretch.every == 0:
-            for probe in stretch.probes:
-                probe.out[records] = probe.watched(circuit, state)[probe.elements]
-            records += 1
+        for probe in stretch.probes:
+            if (tick.number + 1) % probe.every == 0:
+                probe.out[probe.rows(stretch.first_tick, step)] = probe.watched(circuit, state)[
+                    probe.elements
+                ]
     return Outcome(stretch.steps, {name: Train.in_turn(own) for name, own in trains.items()}, updates)
 
 
@@ -58,8 +59,8 @@ class _Tick:
             if projection.plasticity:
                 _Learning(self, projection, projection.plasticity).run()
 
-    def evaluate(self, formula: Formula, rows: Array, *who: str | int) -> list[Array]:
-        draw = partial(uniform, at_tick(self.streams.key(*who), self.number))
+    def evaluate(self, formula: Formula, rows: Array, name: str, *part: int) -> list[Array]:
+        draw = partial(uniform, at_tick(self.streams.key(name, *part), self.number))
         return formula.program.evaluate_real(rows, formula.parameters, formula.constants, self.number, draw)
 
     def _step(self, population: Neurons) -> None:
@@ -72,7 +73,7 @@ class _Tick:
             kept = np.where(np.abs(values) < NEGLIGIBLE, 0, values)
             changed = ((values != cells.values) | (kept != values)).any(axis=0)
             waiting = (values[list(population.formula.timers)] >= self.number).any(axis=0)
-            busy = changed | waiting | fired | population.formula.is_random
+            busy = changed | waiting | fired | population.formula.is_restless
             cells.awake[:] = np.logical_or.reduceat(busy, np.arange(0, population.size, BLOCK))
             values = kept
         cells.values[:] = values

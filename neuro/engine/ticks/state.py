@@ -1,15 +1,14 @@
 """All that one sample of a circuit carries from a tick to the next. Every back end works on this."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from neuro.errors import InputError
+from neuro.errors import InputError, blame
 from neuro.network.arrays import Array, Stored
 from neuro.network.circuit.circuit import Circuit
-from neuro.network.circuit.numbers import as_array, whole
-from neuro.network.circuit.plasticity import MAX_LEARNED_DELAY, Variable
+from neuro.network.circuit.numbers import as_array, finite, whole
+from neuro.network.circuit.plasticity import MAX_LEARNED_DELAY, Plasticity, Variable, require_within
 from neuro.network.circuit.populations import Neurons
 from neuro.network.circuit.synapses import Synapses
 
@@ -107,39 +106,43 @@ class State:
     def copied(self, circuit: Circuit, tick: int) -> "State":
         """A copy in the engine's layout. It may come from a file, so all that kernels trust is checked."""
         copy = State.fresh(circuit)
-        own, theirs = dict(copy._arrays()), dict(self._arrays())
-        for name in own | theirs:
-            if name not in own or name not in theirs or own[name].shape != theirs[name].shape:
-                raise InputError(f"it does not fit this network at {name[0]!r}.")
-            is_flags, array = own[name].dtype == np.uint8, theirs[name]
-            own[name][...] = whole("a flag", array, 0, 1) if is_flags else as_array("its state", array)
+        if (self.cells.keys(), self.wires.keys()) != (copy.cells.keys(), copy.wires.keys()):
+            raise InputError("it has other parts than the network.")
+        for name, cells in self.cells.items():
+            with blame(repr(name)):
+                _fill([copy.cells[name].values, copy.cells[name].awake], [cells.values, cells.awake])
         for projection in circuit.projections:
-            _copy_wires(projection, self.wires[projection.name], copy.wires[projection.name], tick)
+            original, wires = self.wires[projection.name], copy.wires[projection.name]
+            with blame(repr(projection.name)):
+                if original.due.size or original.axons.size or original.payloads.size:
+                    _copy_spikes(projection, original, wires, tick)
+                if projection.plasticity:
+                    _copy_learning(projection.plasticity, original, wires, tick)
         return copy
 
-    def _arrays(self) -> Iterator[tuple[tuple[str, int], Array]]:
-        parts = {name: [cells.values, cells.awake] for name, cells in self.cells.items()} | {
-            name: [wires.touched_axons, wires.touched_targets, *wires.variables]
-            for name, wires in self.wires.items()
-        }
-        return (
-            ((name, index), array) for name, arrays in parts.items() for index, array in enumerate(arrays)
+
+def _fill(copies: list[Array], originals: list[Array]) -> None:
+    if [array.shape for array in copies] != [array.shape for array in originals]:
+        raise InputError("its state has the wrong shape.")
+    for copy, original in zip(copies, originals, strict=True):
+        copy[...] = (
+            whole("a flag", original, 0, 1) if copy.dtype == np.uint8 else as_array("its state", original)
         )
 
 
-def _copy_wires(projection: Synapses, original: Wires, copy: Wires, tick: int) -> None:
+def _copy_spikes(projection: Synapses, original: Wires, copy: Wires, tick: int) -> None:
     if not original.due.shape == original.axons.shape == original.payloads.shape == (original.due.size,):
-        raise InputError(f"its spikes under way in {projection.name!r} are malformed.")
-    copy.due = whole("a spike's tick", original.due, tick, tick + projection.longest_delay - 1).astype(
-        np.int64
-    )
-    copy.axons = whole("a spike's axon", original.axons, 0, len(projection.wiring.sources) - 1).astype(
-        np.int32
-    )
-    copy.payloads = original.payloads.astype(np.float64)
-    for variable, values in zip(
-        projection.plasticity.variables if projection.plasticity else (), copy.variables, strict=True
-    ):
+        raise InputError("its spikes under way are malformed.")
+    last_tick, last_axon = tick + projection.longest_delay - 1, len(projection.wiring.sources) - 1
+    copy.due = whole("a spike's tick", original.due, tick, last_tick).astype(np.int64)
+    copy.axons = whole("a spike's axon", original.axons, 0, last_axon).astype(np.int32)
+    copy.payloads = finite("a spike's payload", original.payloads)
+
+
+def _copy_learning(rule: Plasticity, original: Wires, copy: Wires, tick: int) -> None:
+    _fill(*([wires.touched_axons, wires.touched_targets, *wires.variables] for wires in (copy, original)))
+    require_within(copy.variables[0], rule.bounds)
+    for variable, values in zip(rule.variables, copy.variables, strict=True):
         if variable.tau is not None:
             whole("a trace's tick", values[:, 1], 0, tick)
         if variable.name == "d":

@@ -11,12 +11,17 @@ from neuro.network.circuit.circuit import Circuit
 
 
 class Probe(NamedTuple):
-    """Whenever it is time to record, the chosen elements of a variable go into the next row of `out`."""
+    """After every so many ticks, the chosen elements of a variable go into the next row of `out`."""
 
     part: str
     variable: str
     elements: Array
+    every: int
     out: Array
+
+    def rows(self, first_tick: int, steps: int) -> int:
+        """Those that it fills in so many steps."""
+        return (first_tick + steps) // self.every - first_tick // self.every
 
     def watched(self, circuit: Circuit, state: State) -> Array:
         if self.part in state.wires:
@@ -31,7 +36,6 @@ class Stretch(NamedTuple):
     streams: Streams
     inputs: dict[str, Train]
     probes: list[Probe]
-    every: int
     threads: int
 
 

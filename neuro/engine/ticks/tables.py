@@ -39,9 +39,9 @@ VARIABLE = _record("home values fine coarse last_coarse raised_by key", "impulse
 # `variables` lists the numbers of its rows' variables, and `changed` the rows to write back.
 GATE = _record("event period formula constants key variables rows changed changed_count")
 
-PROBE = _record("watched elements count out")
+PROBE = _record("watched elements count every out")
 
-SHARED = _record("threads meeting let_others_run inputs every")
+SHARED = _record("threads meeting let_others_run inputs")
 
 
 class Machine(NamedTuple):
@@ -63,7 +63,7 @@ class Keeper:
         self._kept: list[Any] = []
 
     def table(self, kind: np.dtype[Any], rows: list[dict[str, Any]]) -> Array:
-        """A field that a row leaves out is 0."""
+        """A field that a row leaves out is 0, which kernels take to mean that the feature is not in use."""
         self._kept.append(rows)
         blank = dict.fromkeys(kind.names or (), 0)
         return np.array([tuple((blank | _as_numbers(row)).values()) for row in rows], kind)

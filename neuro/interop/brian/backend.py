@@ -266,6 +266,7 @@ class _Twin:
         return self.synapses[part].value0[:] if part in self.synapses else np.zeros(0)
 
     def _record(self) -> None:
-        times, rest = divmod(int(self.clock.timestep[:]) + 1, self.stretch.every)
-        for probe in () if rest else self.stretch.probes:
-            probe.out[times - 1] = self._values(probe.part, probe.variable)[probe.elements]
+        step = int(self.clock.timestep[:])
+        for probe in self.stretch.probes:
+            if (step + 1) % probe.every == 0:
+                probe.out[probe.rows(0, step)] = self._values(probe.part, probe.variable)[probe.elements]

@@ -25,25 +25,25 @@ from neuro.network.circuit.plasticity import Event, Home, Variable
 from neuro.network.circuit.rule import Rule, Term
 from neuro.network.operators import Unit
 
+_GROUPS = brian2.NeuronGroup, brian2.PoissonGroup, brian2.SpikeGeneratorGroup
 _MOST_FIXED_EQUATIONS = 3  # linear ones, which a chip's fixed neuron is taken to hold
 
 
 def observe(simulation: Any) -> CircuitRun:
     """`simulation` is a `brian2.Network` that has run, or the objects that `brian2.collect()` gives."""
+    if isinstance(simulation, brian2.MagicNetwork | brian2.BrianObject):
+        raise InputError("Give a whole brian2.Network, or brian2.collect() after a plain run().")
     is_network = isinstance(simulation, brian2.Network)
-    objects = sorted(simulation.objects if is_network else simulation, key=lambda part: part.name)
-    groups = [
-        part
-        for part in objects
-        if isinstance(part, brian2.NeuronGroup | brian2.PoissonGroup | brian2.SpikeGeneratorGroup)
-    ]
+    objects = sorted(
+        _with_contents(simulation.objects if is_network else simulation), key=lambda part: part.name
+    )
+    groups = [part for part in objects if isinstance(part, _GROUPS)]
     _require_spiking(objects, groups)
+    _require_run(objects)
     dt = float(groups[0].clock.dt_)
-    steps = round((simulation.t_ if is_network else float(groups[0].clock.t_)) / dt)
+    steps = round((simulation.t_ if is_network else float(groups[0].clock.t_[:])) / dt)
     if not steps:
-        raise InputError(
-            "The Brian2 network has not run. Run it first; after a plain run(), give brian2.collect()."
-        )
+        raise InputError("The Brian2 network has not run since it was restored. Run it first.")
 
     circuit = Circuit(dt)
     for group in groups:
@@ -84,6 +84,8 @@ def _require_spiking(objects: list[Any], groups: list[Any]) -> None:
             )
         if isinstance(part, brian2.SpatialNeuron):
             raise InputError(f"{part.name} is a SpatialNeuron, and the chips have point neurons only.")
+        if getattr(part, "_linked_variables", None):
+            raise InputError(f"{part.name} has linked variables. Only spikes can be priced.")
         if isinstance(part, brian2.Synapses):
             if part.summed_updaters or any(pathway.event != "spike" for pathway in part._pathways):
                 raise InputError(
@@ -94,6 +96,21 @@ def _require_spiking(objects: list[Any], groups: list[Any]) -> None:
                     raise InputError(
                         f"{part.name} ends in {end.name}, which is no group of neurons in this network."
                     )
+
+
+def _with_contents(objects: Any) -> set[Any]:
+    return {inner for part in objects for inner in (part, *_with_contents(part.contained_objects))}
+
+
+def _require_run(objects: list[Any]) -> None:
+    for part in objects:
+        if isinstance(part, (*_GROUPS, brian2.Synapses, brian2.SpikeMonitor)):
+            if part._network is None:
+                raise InputError(
+                    f"{part.name} has not run. Make it before the run, and run the network first."
+                )
+            if not part.active:
+                raise InputError(f"{part.name} is not active, so its share of the run is unknown.")
 
 
 def _whole(group: Any) -> tuple[Any, int]:
@@ -107,9 +124,17 @@ def _train(group: Any, monitors: list[Any], dt: float, steps: int) -> Train:
         whole, start = _whole(monitor.source)
         if whole.name == group.name:
             watched[start : start + len(monitor.source)] = True
-            spikes.append(np.rint(monitor.t_[:] / dt).astype(np.int64) * len(group) + monitor.i[:] + start)
+            ticks = monitor.t_[:] / dt
+            if (
+                not np.allclose(ticks, np.rint(ticks), rtol=0, atol=1e-3)
+                or ticks.max(initial=0) > steps - 0.5
+            ):
+                raise InputError(
+                    f"{monitor.name} has spikes outside the run's ticks. Keep dt the same throughout."
+                )
+            spikes.append(np.rint(ticks).astype(np.int64) * len(group) + monitor.i[:] + start)
     if not watched.all() and "spike" in group.events:
-        raise InputError(f"{group.name} has neurons that no SpikeMonitor records. Add one before the run.")
+        raise InputError(f"{group.name} has neurons that no SpikeMonitor records. Add one, with record=True.")
     return Train.of(steps, *np.divmod(np.unique(np.concatenate(spikes)), len(group)), None)
 
 
@@ -125,7 +150,7 @@ def _connect(circuit: Circuit, synapses: Any) -> None:
         name.removesuffix("_post") for pathway in synapses._pathways for name in _assigned(pathway.code)
     }
     port = next((name for name in _ports(target) if name in assigned - synapses.equations.names), "_other")
-    left, shape = np.arange(len(pre)), (len(target), len(source))
+    left, shape, rule = np.arange(len(pre)), (len(target), len(source)), _rule(synapses)
     while len(left):
         firsts = np.unique(pre[left].astype(np.int64) * len(target) + post[left], return_index=True)[1]
         chosen, left = left[firsts], np.delete(left, firsts)
@@ -133,7 +158,9 @@ def _connect(circuit: Circuit, synapses: Any) -> None:
             sparse.csr_array((values, (post[chosen], pre[chosen])), shape)
             for values in (np.ones(len(chosen)), delays[chosen])
         )
-        circuit.connect(source.name, target.name, ones, delay=delay, port=port, rule=_rule(synapses))
+        circuit.connect(source.name, target.name, ones, delay=delay, port=port, rule=rule)
+        if rule:  # the neurons' traces serve all of them
+            rule = replace(rule, traces=tuple(trace for trace in rule.traces if trace.home == "synapse"))
 
 
 @dataclass(frozen=True)
@@ -143,7 +170,7 @@ class _Unknown(Neuron):
     variables: tuple[str, ...]
 
     def step(self, cell: Cell) -> Any:
-        return sum(map(cell.current, self.variables))
+        return sum(map(cell.current, self.variables)) > 0
 
 
 def _ports(group: Any) -> tuple[str, ...]:
@@ -167,7 +194,7 @@ class _UnknownRule(Rule):
         return list(self.traces), [Term(event, lambda _: {"w": 1}) for event in self.events]
 
 
-def _rule(synapses: Any) -> Rule | None:
+def _rule(synapses: Any) -> _UnknownRule | None:
     """An event-driven variable that only one side raises counts as that side's trace."""
     own = synapses.equations.names - {"lastupdate"}
     fading = set(synapses.event_driven.diff_eq_names) if synapses.event_driven else set()

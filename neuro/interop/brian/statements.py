@@ -13,10 +13,11 @@ _EXPRESSIONS = {
     "minimum": "clip({0}, -inf, {1})",
     "maximum": "clip({0}, {1}, inf)",
     "if_less": "int({0} < {1}) * {2} + int({0} >= {1}) * {3}",
+    "if_at_most": "int({0} <= {1}) * {2} + int({0} > {1}) * {3}",
     "absolute": "abs({0})",
     "trunc": "sign({0}) * floor(abs({0}))",
     "rint": "floor({0} + 0.5) - int(({0} + 0.5) % 2 == 1)",
-    **{name: name + "({0})" for name in ("floor", "exp", "log", "sqrt", "tanh")},
+    **{name: name + "({0})" for name in ("floor", "exp", "log", "sqrt", "tanh", "sin", "cos")},
 }
 
 

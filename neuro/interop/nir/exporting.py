@@ -59,8 +59,6 @@ class _Exporter:
 
     def graph(self) -> Any:
         circuit = self.circuit
-        if not circuit.inputs or not circuit.populations:
-            raise InputError("A NIR graph needs an input and a population. Add what the network lacks.")
         for name in circuit.sources:
             if "/" in name or "\0" in name or name == ".":
                 raise InputError(
@@ -75,13 +73,16 @@ class _Exporter:
                 self.nodes[population.name] = neurons.to_node(
                     population, self.shapes[population.name], circuit.dt
                 )
+        if not circuit.inputs or not circuit.populations:
+            raise InputError(
+                f"A NIR graph needs {'a population' if circuit.inputs else 'an input'}. Add one."
+            )
         for population in circuit.populations:
             self._connect(population)
-        ends = [
-            p.name for p in circuit.populations if all(out.target == p.name for out in circuit.out_of(p.name))
-        ]
+        names = [population.name for population in circuit.populations]
+        ends = [name for name in names if all(out.target == name for out in circuit.out_of(name))]
         for index, name in enumerate(
-            dict.fromkeys([circuit.readout, *ends] if circuit.readout else ends or [population.name])
+            dict.fromkeys([circuit.readout, *ends] if circuit.readout else ends or names[-1:])
         ):
             self._after(
                 name, f"output{index or ''}", nir.Output(output_type={"output": np.array(self.shapes[name])})
@@ -185,7 +186,7 @@ class _Exporter:
     def _delayed(self, projection: Synapses, delay: int) -> str:
         """A population's loop to itself takes its one tick without a `Delay`, as other tools expect."""
         ticks = delay + 1 - projection.same_tick
-        if ticks == (projection.source == projection.target):
+        if ticks == 0 or (ticks == 1 and projection.source == projection.target):
             return projection.source
         node = nir.Delay(delay=np.full(self.shapes[projection.source], ticks * self.circuit.dt))
         return self._after(projection.source, f"{projection.name}.delay", node)

@@ -70,7 +70,6 @@ class Flow:
             return self._linear(finite("weight", node.weight), getattr(node, "bias", 0))
         if isinstance(node, nir.Conv1d | nir.Conv2d):
             padding: Any = node.padding.decode() if isinstance(node.padding, bytes) else node.padding
-            padding = 0 if isinstance(padding, str) and padding == "valid" else padding
             window = Convolution(node.weight, node.stride, padding, node.dilation, int(node.groups))
             return self._slid(window, node.bias, node.input_shape)
         if isinstance(node, nir.SumPool2d | nir.AvgPool2d):

@@ -27,7 +27,7 @@ def from_nir(graph: Any, dt: float, reset: Any, payload_bits: int) -> Circuit:
     circuit = Circuit(dt)
     require_choice("reset", reset, get_args(Reset))
     with blame(str(graph) if isinstance(graph, str | PathLike) else "The NIR graph"):
-        _Importer(*flattened(graph), circuit.dt).build(circuit, reset, payload_bits)
+        _Importer(*flattened(graph, circuit.dt), circuit.dt).build(circuit, reset, payload_bits)
     return circuit
 
 
@@ -42,6 +42,10 @@ class _Importer:
                 raise InputError(f"an edge leads into the input {target!r}.")
             self.before[target].append(source)
         self.inputs = [name for name, node in nodes.items() if isinstance(node, nir.Input)]
+        # In the order of the edges, since a file keeps that, and sorts the nodes.
+        self.outputs = [
+            name for name in dict.fromkeys(end for _, end in edges) if isinstance(nodes[name], nir.Output)
+        ]
         self.models: dict[str, Leaky] = {}
         self.leaving: dict[str, Flow] = {}
         for name, node in nodes.items():
@@ -55,7 +59,7 @@ class _Importer:
         for name in self._linear_order():
             with blame(f"node {name!r}"):
                 self._fold(name)
-        outputs = [self._output(name) for name, node in self.nodes.items() if isinstance(node, nir.Output)]
+        outputs = [self._output(name) for name in self.outputs]
         arriving = {}
         for name in self.models:
             with blame(f"node {name!r}"):
@@ -67,17 +71,17 @@ class _Importer:
         order = _firing_order(self.inputs, arriving)
         for name in order:
             model = replace(self.models[name], bias=self.models[name].bias + arriving[name].bias)
-            sends = replace(model, payload_bits=REAL_PAYLOAD_BITS * (name in senders))
-            circuit.population(
-                name,
-                self.leaving[name].shape,
-                sends if model.threshold is None else replace(model, reset=reset),
-            )
+            if model.threshold is None:
+                model = replace(model, payload_bits=REAL_PAYLOAD_BITS * (name in senders))
+            elif not isinstance(self.nodes[name], nir.Threshold):
+                model = replace(model, reset=reset)
+            circuit.population(name, self.leaving[name].shape, model)
         for target in order:
             flow, earlier = arriving[target], {*self.inputs, *order[: order.index(target)]}
             for (source, delay), matrix in flow.matrices.items():
                 window = flow.windows.get((source, delay))
-                fits = window and window.output_shape(circuit.sources[source].shape) == circuit[target].shape
+                shape = window.output_shape(circuit.sources[source].shape) if window else ()
+                fits = window and circuit[target].shape in (shape, (prod(shape),))
                 at_once = not delay and source in earlier
                 circuit.connect(
                     source, target, window if fits else matrix, delay=max(delay - 1, 0), same_tick=at_once
@@ -137,9 +141,9 @@ class _Importer:
     def _output(self, name: str) -> str:
         """The population whose spikes or voltage an output node gives."""
         flow = self.leaving[name]
-        (source, delay), *others = list(flow.matrices) or [("", 1)]
-        if flow.untouched and source in self.models and not delay and not others and not flow.bias.any():
-            return source
+        for source, delay in flow.untouched:
+            if len(flow.matrices) == 1 and source in self.models and not delay and not flow.bias.any():
+                return source
         return self._hold(name, flow.shape, self.before[name])
 
 
@@ -150,9 +154,10 @@ def _firing_order(inputs: list[str], arriving: dict[str, Flow]) -> list[str]:
         for source, delay in flow.matrices:
             targets[source].append(target)
             undelayed[source] += [] if delay else [target]
-    by_distance = list(inputs)
-    for name in by_distance:
-        by_distance += [target for target in dict.fromkeys(targets[name]) if target not in by_distance]
+    by_distance, frontier = dict.fromkeys(inputs), inputs
+    while frontier:
+        frontier = [target for name in frontier for target in targets.pop(name, ())]
+        by_distance |= dict.fromkeys(frontier)
     finished, seen = [], set()
     stack = [(name, False) for name in reversed([*by_distance, *arriving])]
     while stack:

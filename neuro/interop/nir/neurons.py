@@ -11,7 +11,7 @@ from neuro.errors import InputError
 from neuro.network.arrays import Array
 from neuro.network.circuit.leaky import Current, Leaky
 from neuro.network.circuit.models import euler_decay
-from neuro.network.circuit.numbers import for_each, positive
+from neuro.network.circuit.numbers import bound, finite, for_each, positive
 from neuro.network.circuit.populations import Neurons
 
 NEURONS = (nir.Threshold, nir.I, nir.IF, nir.LI, nir.LIF, nir.CubaLI, nir.CubaLIF)
@@ -25,7 +25,7 @@ def memoryless() -> Leaky:
 
 def from_node(node: Any, shape: tuple[int, ...], dt: float) -> Leaky:
     def get(name: str) -> Array:
-        value = np.asarray(getattr(node, name))
+        value = (bound if name.endswith("threshold") else finite)(name, getattr(node, name))
         return for_each(name, value.reshape(-1) if value.size in (1, np.prod(shape)) else value, shape)
 
     def share(name: str) -> Array:

@@ -1,8 +1,11 @@
 """Reads a NIR graph, and lays its nested graphs out as one."""
 
+from math import isclose
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
+from warnings import warn
 
 import h5py
 import nir
@@ -27,11 +30,14 @@ class Flat(NamedTuple):
     edges: list[tuple[str, str]]
 
 
-def flattened(graph: Any) -> Flat:
+def flattened(graph: Any, dt: float) -> Flat:
     if isinstance(graph, str | PathLike):
         graph = _read(Path(graph))
     if not isinstance(graph, nir.NIRGraph):
         raise InputError(f"it must be a NIR graph or the path of one, not a {type(graph).__name__}.")
+    hinted = graph.metadata.get("dt") if isinstance(graph.metadata, dict) else None
+    if isinstance(hinted, Real) and not isclose(hinted, dt, rel_tol=1e-6):
+        warn(f"The NIR graph was exported at a dt of {hinted:g}, and is read at {dt:g}.", stacklevel=4)
     flat = Flat({}, [])
     _lay_out(graph, "", 0, flat)
     return flat

@@ -1,6 +1,7 @@
 """A network that is built in Python or read from NIR, and runs tick by tick."""
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -16,7 +17,7 @@ from neuro.network.circuit.synapses import Synapses, wire
 from neuro.network.network import Network
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Circuit(Network):
     """Inputs, populations and projections, all with names of their own. A refused call changes nothing.
 
@@ -37,7 +38,7 @@ class Circuit(Network):
     readout: str | None = None
 
     def __post_init__(self) -> None:
-        self.dt = single("dt", positive("dt", self.dt))
+        self._change(dt=single("dt", positive("dt", self.dt)))
         if len(set(self.names)) < len(self.names):
             raise InputError("two parts of a network have the same name")
         for projection in self.projections:
@@ -47,7 +48,9 @@ class Circuit(Network):
 
     def __repr__(self) -> str:
         synapses = sum(len(projection.wiring.targets) for projection in self.projections)
-        return f"<Network of {self.neurons:,} neurons and {synapses:,} synapses>"
+        return (
+            f"<Network of {self.neurons:,} neurons and {synapses:,} synapses: {', '.join(self.names[:20])}>"
+        )
 
     def input(self, name: str, size: Any, *, rate: Any = None, payload_bits: int = 0) -> None:
         """Add a source of spikes from outside.
@@ -88,11 +91,12 @@ class Circuit(Network):
         """Add a projection. A spike of tick t acts on the target's step in tick t + 1 + delay.
 
         Args:
-            weights: `(post, pre)`, as an array or a SciPy sparse matrix, or a `Convolution` or `Pooling`.
+            weights: `(post, pre)`, as an array or a SciPy sparse matrix; one number for all pairs; or a
+                `Convolution` or `Pooling`.
                 Zeros are no synapses, but with a rule every entry that is stored is one.
             name: By default `source->target`.
             delay: In ticks: one number, or an array or sparse matrix shaped like the weights.
-            port: The input of the target's model that the weights add to. By default, its first.
+            port: The input of the target's model that the weights add to. Needed if it has several.
             same_tick: Spikes act one tick sooner, as between the layers of snnTorch or NIR. The
                 source must have been added before the target.
         """
@@ -100,6 +104,10 @@ class Circuit(Network):
         with blame(f"Projection {name!r}"):
             self._require_new(name)
             sender, receiver = self._ends(source, target)
+            if port is None and len(receiver.ports) > 1:
+                raise InputError(
+                    f"{target!r} has several ports. Add port=, one of: {', '.join(receiver.ports)}."
+                )
             wiring, window, plasticity = wire(sender, receiver, weights, delay, rule, self.dt)
             projection = Synapses(
                 name=name,
@@ -115,8 +123,10 @@ class Circuit(Network):
             self._change(projections=(*self.projections, projection))
 
     def output(self, name: str) -> None:
-        """Make a population's spikes the `output` of runs, or its first variable if it never fires."""
+        """Make a population's spikes the `output` of runs, or its `v` if it never fires."""
         require_choice("output", name, [population.name for population in self.populations])
+        if not self[name].fires and "v" not in self[name].initial:
+            raise InputError(f"output: {name!r} never fires, and has no variable v to give instead.")
         self._change(readout=name)
 
     @property
@@ -151,11 +161,12 @@ class Circuit(Network):
 
     def snapshot(self) -> "Circuit":
         """The network as it is now, for a run to keep while the user goes on building."""
-        return self.derived("snapshot", lambda: replace(self))
+        twin = copy(self)
+        vars(twin)["_derived"] = self._derived  # shared until either of them changes
+        return twin
 
     def _change(self, **parts: Any) -> None:
-        vars(self).update(parts)
-        self._derived.clear()
+        vars(self).update(parts, _derived={})
 
     def _require_new(self, name: object) -> None:
         if not isinstance(name, str) or not name:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from typing import Any
+from functools import cached_property, partial, reduce
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -20,6 +20,8 @@ from neuro.network.tracing import Graph
 MAX_STEPS = 2000
 _MAX_POWER = 16
 
+TIME = Step("tick", value=1)  # the tick as a model reads it freely. With 0, it only meets timers.
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -27,7 +29,7 @@ class Formula:
 
     Attributes:
         parameters: `[parameters, elements]`, the numbers that differ between elements.
-        timers: The rows that hold a tick. The formula reads the time only to compare it with these.
+        timers: The rows that hold a tick, until which an element stays awake.
     """
 
     program: Program
@@ -57,6 +59,15 @@ class Formula:
         return self.program.steps[self.program.outputs[-1]] != Step("literal", value=0)
 
     @property
+    def is_restless(self) -> bool:
+        """Whether it can change by itself, after a tick in which it did not."""
+        return self.is_random or TIME in self.program.steps
+
+    def equals(self, other: Formula) -> bool:
+        numbers = (self.parameters, other.parameters), (self.constants, other.constants)
+        return self.program == other.program and all(np.array_equal(*pair) for pair in numbers)
+
+    @property
     def is_random(self) -> bool:
         return any(step.operator == "random" for step in self.program.steps)
 
@@ -66,7 +77,7 @@ class Sheet(Graph):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape = shape
+        self.shape, self.truths = shape, set[int]()
         self._parameters: list[Array] = []
         self._constants: list[float] = []
 
@@ -74,13 +85,18 @@ class Sheet(Graph):
         step = Step(operator, tuple(self.lift(operand).position for operand in operands), value)
         if len(self.steps) >= MAX_STEPS:
             raise InputError(f"the formula has more than {MAX_STEPS:,} operations. Shorten it.")
-        return Real(self, self.position(step))
+        position = self.position(step)
+        if operator == "literal" or (
+            operator.startswith("if_") and self.truths.issuperset(step.operands[2:])
+        ):
+            self.truths.add(position)
+        return Real(self, position)
 
     def lift(self, operand: Any) -> Real:
         """Only 0 and 1 enter the program itself, so models of one form share one compilation."""
         if isinstance(operand, Real):
             if operand.sheet is not self:
-                raise InputError("a value of another population was used. Keep no values between steps.")
+                raise InputError("its step keeps a value from an earlier call. Keep values in cell.state.")
             return operand
         numbers = for_each("a parameter", operand, self.shape)
         if len(numbers) > 1:
@@ -113,13 +129,18 @@ class Real(NDArrayOperatorsMixin):
     def step(self) -> Step:
         return self.sheet.steps[self.position]
 
+    @property
+    def is_truth(self) -> bool:
+        """Whether it can only be 0 or 1."""
+        return self.position in self.sheet.truths
+
     def is_literally(self, number: int) -> bool:
         return self.step == Step("literal", value=number)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
         if method != "__call__" or (name not in _FORMS and name not in REAL):
-            raise _unsupported(name if method == "__call__" else f"{name}.{method}")
+            raise _unsupported(f"np.{name}" if method == "__call__" else f"np.{name}.{method}")
         if not all(isinstance(target, Real) for target in options.pop("out", ())) or options:
             raise InputError(f"{name} cannot write into an array here. Write x = x + y, not x += y.")
         if name == "power":
@@ -134,7 +155,20 @@ class Real(NDArrayOperatorsMixin):
             x, low, high = operands
             x = x if low is None else np.maximum(x, low)
             return x if high is None else np.minimum(x, high)
-        raise _unsupported(function.__name__)
+        if function in (np.round, np.around) and len(operands) == 1 and not options:
+            return np.rint(*operands)
+        raise _unsupported(f"np.{function.__name__}")
+
+    def __getattr__(self, name: str) -> Any:
+        raise _unsupported(f".{name}")
+
+    def __getitem__(self, *_: Any) -> NoReturn:
+        raise _unsupported("Indexing")
+
+    __setitem__ = __getitem__
+
+    def astype(self, kind: Any) -> Any:
+        return {"b": self != 0, "f": self}.get(np.dtype(kind).kind, np.trunc(self))
 
     def __bool__(self) -> bool:
         raise InputError(
@@ -146,10 +180,14 @@ class Real(NDArrayOperatorsMixin):
         raise InputError("a neuron's values are not Python numbers. Use NumPy's functions, such as np.exp.")
 
 
+class _UnsupportedError(InputError, AttributeError):
+    """Also what `hasattr` expects."""
+
+
 def _unsupported(name: str) -> InputError:
-    return InputError(
-        f"np.{name} cannot run in a neuron. Use arithmetic, comparisons, and NumPy's where, clip, minimum, "
-        "maximum, abs, sign, floor, rint, trunc, sqrt, exp, log and tanh."
+    return _UnsupportedError(
+        f"{name} cannot run in a neuron. Use arithmetic, comparisons, and NumPy's where, clip, minimum, "
+        "maximum, abs, sign, floor, round, trunc, sqrt, exp, log, tanh, sin and cos."
     )
 
 
@@ -161,7 +199,7 @@ def _multiply(a: Real, b: Real) -> Real:
     for one, other in ((a, b), (b, a)):
         if one.is_literally(0) or other.is_literally(1):
             return one
-    return a.sheet.record("multiply", a, b)
+    return _where(a, b, 0) if a.is_truth and b.is_truth else a.sheet.record("multiply", a, b)
 
 
 def _less(a: Real, b: Real, then: Any = 1, otherwise: Any = 0) -> Real:
@@ -172,48 +210,61 @@ def _where(condition: Real, then: Any, otherwise: Any) -> Real:
     sheet = condition.sheet
     if condition.step.operator == "literal":
         return sheet.lift(then if condition.step.value else otherwise)
-    if not _is_truth(sheet.steps, condition.position):
+    if not condition.is_truth:
         return _less(sheet.lift(0), abs(condition), then, otherwise)
     if sheet.lift(then).is_literally(1) and sheet.lift(otherwise).is_literally(0):
         return condition
     return _less(sheet.lift(0), condition, then, otherwise)
 
 
-def _is_truth(steps: Sequence[Step], position: int) -> bool:
-    """Whether a step can only be 0 or 1."""
-    waiting, seen = [position], {position}
-    while waiting:
-        step = steps[waiting.pop()]
-        if step.operator not in ("literal", "if_less"):
-            return False
-        waiting += set(step.operands[2:]) - seen
-        seen.update(step.operands[2:])
-    return True
+def _on_truths(logic: Callable[..., Any], *operands: Real) -> Any:
+    """A parameter may be a mask."""
+    if not all(operand.is_truth or operand.step.operator == "parameter" for operand in operands):
+        raise InputError("&, | and ~ work on comparisons, not on bits. Put brackets round each comparison.")
+    return logic(*operands)
+
+
+def _extreme(name: str, a: Real, b: Real) -> Real:
+    """The operator passes on a NaN only from its first operand, so a fixed number goes second."""
+    return a.sheet.record(
+        name, *((b, a) if a.step.operator in ("literal", "constant", "parameter") else (a, b))
+    )
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if isinstance(exponent, Real) or np.ndim(exponent) or exponent not in range(-_MAX_POWER, _MAX_POWER + 1):
+    """Small whole exponents multiply, so the base may be negative."""
+    if isinstance(exponent, Real) or not np.isin(exponent, range(-_MAX_POWER, _MAX_POWER + 1)).all():
         return np.exp(exponent * np.log(base))
-    product = reduce(_multiply, [base] * abs(int(exponent)), base.sheet.lift(1))
-    return product if exponent >= 0 else 1 / product
+    result = base.sheet.lift(0)
+    for power in map(int, np.unique(exponent)):
+        product = reduce(_multiply, [base] * abs(power), base.sheet.lift(1))
+        result = _where(
+            base.sheet.lift(np.equal(exponent, power)), product if power >= 0 else 1 / product, result
+        )
+    return result
 
 
-_FORMS: dict[str, Callable[..., Real]] = {
+_FORMS: dict[str, Callable[..., Any]] = {
     "add": _add,
     "subtract": lambda a, b: a if b.is_literally(0) else a.sheet.record("subtract", a, b),
     "multiply": _multiply,
     "power": _power,
     "square": lambda x: x * x,
     "negative": lambda x: 0 - x,
+    "remainder": lambda a, b: a - b * np.floor(a / b),
     "positive": lambda x: x,
     "sign": lambda x: _where(x < 0, -1, x > 0),
     "less": _less,
     "greater": lambda a, b: _less(b, a),
-    "less_equal": lambda a, b: _less(b, a, 0, 1),
-    "greater_equal": lambda a, b: _less(a, b, 0, 1),
-    "equal": lambda a, b: _where(a - b, 0, 1),
-    "not_equal": lambda a, b: _where(a - b, 1, 0),
-    **dict.fromkeys(("bitwise_and", "logical_and"), lambda a, b: _where(a, _where(b, 1, 0), 0)),
-    **dict.fromkeys(("bitwise_or", "logical_or"), lambda a, b: _where(a, 1, _where(b, 1, 0))),
-    **dict.fromkeys(("invert", "logical_not"), lambda x: _where(x, 0, 1)),
+    "less_equal": lambda a, b: a.sheet.record("if_at_most", a, b, 1, 0),
+    "greater_equal": lambda a, b: b <= a,
+    "equal": lambda a, b: (a <= b) & (b <= a),
+    "not_equal": lambda a, b: ~((a <= b) & (b <= a)),
+    "logical_and": lambda a, b: _where(a, _where(b, 1, 0), 0),
+    "logical_or": lambda a, b: _where(a, 1, _where(b, 1, 0)),
+    "logical_not": lambda x: _where(x, 0, 1),
+    "bitwise_and": partial(_on_truths, np.logical_and),
+    "bitwise_or": partial(_on_truths, np.logical_or),
+    "invert": partial(_on_truths, np.logical_not),
+    **{name: partial(_extreme, name) for name in ("minimum", "maximum")},
 }

@@ -65,15 +65,16 @@ class Leaky(Neuron):
 
         adaptation = self.adaptation_decay * cell.state("adaptation") if adapts else 0
         threshold = self.threshold + adaptation
-        if self.reset == "subtract late":
-            v = np.where(self._passes(before, threshold), v - threshold, v)
         v = np.where(now < until, before, v) if waits else v
+        v = v - cell.state("owed") if self.reset == "subtract late" else v
         fired = self._passes(v, threshold)
         if waits and (adapts or self.reset != "value" or self._passes(self.v_reset, self.threshold).any()):
             fired = fired & (now >= until)  # any other neuron is held below its threshold
 
         after_spike = {"value": self.v_reset, "subtract": v - threshold, "subtract late": v}[self.reset]
         cell.update(v=np.where(fired, after_spike, v))
+        if self.reset == "subtract late":
+            cell.update(owed=np.where(fired, threshold, 0))
         if waits:
             cell.update(refractory_until=np.where(fired, now + self.refractory, until))
         if adapts:

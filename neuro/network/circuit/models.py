@@ -12,13 +12,13 @@ from neuro.errors import InputError, blame, require_choice
 from neuro.network.arrays import Array
 from neuro.network.circuit.leaky import REAL_PAYLOAD_BITS, Comparison, Current, Leaky, Reset
 from neuro.network.circuit.neuron import Cell, Neuron
-from neuro.network.circuit.numbers import Numbers, finite, for_each, not_negative, positive
+from neuro.network.circuit.numbers import Numbers, bound, finite, for_each, not_negative, positive
 
 Integration = Literal["exact", "euler"]
 _Getter = Callable[[str], Array]
 
 _CHOICES = {"reset": Reset, "fires_when": Comparison, "integration": Integration}
-_OPTIONAL = ("tau_syn", "v_init", "input_gain")
+_OPTIONAL = ("tau_syn", "v_init", "v_reset", "input_gain")
 _TICK_TOLERANCE = 1e-3  # so that 5 ms is 50 ticks of 0.1 ms, however the division rounds
 
 
@@ -29,6 +29,11 @@ def euler_decay(field: str, tau: Array, dt: float) -> Array:
             "Check the units, or shorten dt."
         )
     return np.maximum(1 - dt / tau, 0)
+
+
+def _checked(name: str, value: Any) -> Array:
+    check = {"refractory": not_negative, "v_threshold": bound}.get(name, finite)
+    return positive(name, value) if name.startswith("tau") else check(name, value)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,20 +53,14 @@ class LeakyModel(Neuron):
                 if name in _CHOICES:
                     require_choice(name, value, get_args(_CHOICES[name]))
                 elif value is not None or not self._is_optional(name):
-                    (
-                        positive
-                        if name.startswith("tau")
-                        else not_negative
-                        if name == "refractory"
-                        else finite
-                    )(name, value)
+                    _checked(name, value)
 
     def step(self, cell: Cell) -> Any:
         return self.in_ticks(cell.shape, cell.dt).step(cell)
 
     def in_ticks(self, shape: tuple[int, ...], dt: float) -> Leaky:
         settings = self._settings()
-        return self._leaky(lambda name: for_each(name, settings[name], shape), dt)
+        return self._leaky(lambda name: for_each(name, _checked(name, settings[name]), shape), dt)
 
     @abstractmethod
     def _leaky(self, get: _Getter, dt: float) -> Leaky: ...
@@ -80,16 +79,18 @@ class LeakyModel(Neuron):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Firing(LeakyModel):
     v_threshold: Numbers = 1.0
-    v_reset: Numbers = 0.0
+    v_reset: Numbers | None = None
     reset: Reset = "value"
     fires_when: Comparison = ">"
     refractory: Numbers = 0.0
 
     def _firing(self, membrane: Leaky, get: _Getter, dt: float) -> Leaky:
+        if (get("v_threshold") <= 0).any() and (self.reset != "value" or self.v_reset is None):
+            raise InputError("v_threshold is not above 0, so a reset would not lower v. Give a v_reset.")
         return replace(
             membrane,
             threshold=get("v_threshold"),
-            v_reset=get("v_reset"),
+            v_reset=np.zeros(1) if self.v_reset is None else get("v_reset"),
             reset=self.reset,
             fires_when=self.fires_when,
             refractory=np.floor(get("refractory") / dt + _TICK_TOLERANCE),
@@ -160,7 +161,8 @@ class LIF(_Firing, _Membrane):
             weight arrive undecayed.
         integration: `exact`, or forward `euler`.
         fires_when: v is `>` or `>=` the threshold.
-        reset: To the `value` v_reset, or `subtract` the threshold, or `subtract late`, one tick after.
+        reset: To the `value` v_reset, which is 0 by default; or `subtract` the threshold; or
+            `subtract late`, one tick after.
         refractory: The least time between two spikes, rounded down to ticks. Meanwhile v is held.
         v_init: By default, `v_rest`.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from neuro.errors import InputError, require_choice
 from neuro.network.arrays import Array
-from neuro.network.circuit.formulas import Formula, Sheet
+from neuro.network.circuit.formulas import TIME, Formula, Sheet
 from neuro.network.circuit.numbers import Numbers, for_each
 
 MAX_PAYLOAD_BITS = 32
@@ -46,13 +46,14 @@ class Cell:
         self._next: dict[str, Any] = {}
         self._ports: list[str] = []
         self._timers: list[int] = []
+        self._updated: set[str] = set()
 
     def state(self, name: str, initial: Numbers = 0.0) -> Any:
         """A variable that lasts from tick to tick."""
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(f"a variable's name must be one word, not {name!r}.")
         if name in self._initial:
-            raise InputError(f"the variable {name!r} is declared twice. Keep what the first call returned.")
+            raise InputError(f"the variable {name!r} is declared twice. Read it as cell[{name!r}].")
         self._initial[name] = for_each(f"the initial {name}", initial, self.shape)
         self._next[name] = now = self._sheet.record("input", value=len(self._next))
         return now
@@ -72,11 +73,26 @@ class Cell:
         """A new draw for each neuron and tick, uniform in [0, 1). A neuron that draws never rests."""
         return self._sheet.random(np.arange(np.prod(self.shape)))
 
+    def normal(self) -> Any:
+        """Likewise, from the standard normal distribution."""
+        return np.sqrt(-2 * np.log(1 - self.random())) * np.cos(2 * np.pi * self.random())
+
+    @property
+    def t(self) -> Any:
+        """The time in seconds. A neuron that reads it never rests."""
+        return self._sheet.record(TIME.operator, value=TIME.value) * self.dt
+
+    def __getitem__(self, name: str) -> Any:
+        """A variable's next value so far, for a model that builds on another's step."""
+        require_choice("variable", name, self._next)
+        return self._next[name]
+
     def update(self, **values: Any) -> None:
         """Give variables their values for the next tick. The others keep theirs."""
         for name in values:
             require_choice("update", name, self._next)
         self._next |= values
+        self._updated.update(values)
 
     def timer(self, name: str) -> tuple[Any, Any]:
         """A variable that holds a tick, and the present tick. Until that has passed, the neuron stays awake.
@@ -91,6 +107,16 @@ class Cell:
         spike = neuron.step(self)
         if not self._next:
             raise InputError("its step declares no variable. Call cell.state or cell.input.")
-        fired: Any = self._sheet.lift(0 if spike is None else spike)
-        sent = fired if neuron.payload_bits else np.where(fired, 1, 0)
+        for name in self._next:
+            if name not in self._updated and name not in self._ports:
+                raise InputError(f"its step never gives {name!r} a next value. Add cell.update({name}=...).")
+        sent = (
+            None
+            if isinstance(spike, tuple | list | dict)
+            else self._sheet.lift(0 if spike is None else spike)
+        )
+        if sent is None or not (sent.is_truth or neuron.payload_bits):
+            raise InputError(
+                "its step must return one comparison, such as v > 1. To send a number, set payload_bits."
+            )
         return self._sheet.formula(list(self._next.values()), sent, self._timers), self._initial, self._ports

@@ -10,20 +10,37 @@ from neuro.network.arrays import Array
 
 Numbers = float | Array  # one for a whole population, or one for each neuron
 
+UNBOUNDED = 1e300
 _SHARE_OF_FREE_MEMORY = 0.5
 
 
 def as_array(field: str, value: Any) -> Array:
     """An array of finite numbers, from anything that NumPy reads, or from a torch tensor."""
-    try:
-        array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
-    except (TypeError, ValueError):
-        array = np.array(None)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{field} must be numbers, not {str(value)[:40]!r}.")
+    array = _numbers(field, value)
     if array.size and not np.isfinite([array.min(), array.max()]).all():  # these make no copy
         raise InputError(f"{field} must be finite, but has {array[~np.isfinite(array)][0]}.")
     return array
+
+
+def _numbers(field: str, value: Any) -> Array:
+    if hasattr(value, "detach"):
+        value = value.detach().cpu().to_dense()
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    if np.ma.is_masked(value):
+        raise InputError(f"{field} must not be masked. Fill the masked entries in.")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        shown = repr(value) if isinstance(value, str | None) else f"this {type(value).__name__}"
+        raise InputError(f"{field} must be a number or an array of numbers, not {shown}.")
+    return array
+
+
+def bound(field: str, value: Any) -> Array:
+    """A limit, which may be infinite. That becomes one that nothing reaches."""
+    return finite(field, np.clip(_numbers(field, value).astype(np.float64), -UNBOUNDED, UNBOUNDED))
 
 
 def finite(field: str, value: Any) -> Array:

@@ -86,6 +86,7 @@ class Plasticity:
     Attributes:
         rule: The name of its class.
         variables: The first is the weight.
+        bounds: Of the weight.
         modulator: The population or input that gives a third factor.
         limited: Whether it runs under a chip's limits.
         stochastic: Whether fading on a grid rounds at random, or else toward zero.
@@ -96,6 +97,7 @@ class Plasticity:
     rule: str
     variables: tuple[Variable, ...]
     gates: tuple[Gate, ...]
+    bounds: tuple[float, float]
     modulator: str | None = None
     epoch: int = 1
     limited: bool = False
@@ -124,3 +126,14 @@ class Plasticity:
 
     def listens_to(self, event: Event) -> bool:
         return bool(self.on(event)) or any(variable.raised_by == event for variable in self.variables)
+
+
+def require_within(weights: Array, bounds: tuple[float, float]) -> None:
+    """float32 may miss a bound by a rounding error."""
+    low, high = bounds
+    for weight in map(float, (weights.min(), weights.max()) if weights.size else ()):
+        if not low - 1e-6 * abs(low) <= weight <= high + 1e-6 * abs(high):
+            raise InputError(
+                f"a weight of {weight:g} lies outside the rule's {low:g} to {high:g}. "
+                "Change the weights, or w_min and w_max."
+            )

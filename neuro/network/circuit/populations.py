@@ -72,7 +72,7 @@ class Neurons(Source):
     Attributes:
         model: The name of its model's class.
         initial: The first value of each variable, in the order of the formula's rows.
-        ports: The variables that projections may add to. The first is the default.
+        ports: The variables that projections may add to.
         operations: What a chip's programmable unit does for one update. It is empty for the models
             that chips have in fixed hardware.
         leaky: Its coefficients, if it is of that family.
@@ -100,6 +100,11 @@ class Neurons(Source):
         if isinstance(neuron, LeakyModel) and type(neuron).step is LeakyModel.step:
             neuron = neuron.in_ticks(shape, dt)
         formula, initial, ports = Cell(shape, dt).traced(neuron)
+        if not formula.equals(Cell(shape, dt).traced(neuron)[0]):
+            raise InputError(
+                "its step gives other numbers each time, but is called only while building. "
+                "For noise, use cell.random() or cell.normal(); for state, cell.state."
+            )
         leaky = neuron if type(neuron) is Leaky else None
         fixed = type(neuron) is LoihiLIF or (leaky is not None and not leaky.adaptation_step.any())
         return cls(

@@ -10,10 +10,12 @@ import numpy as np
 from neuro.errors import InputError, blame, require_count
 from neuro.network.arrays import Array
 from neuro.network.circuit.formulas import Real, Sheet
-from neuro.network.circuit.numbers import finite, not_negative, positive, single
-from neuro.network.circuit.plasticity import Event, Gate, Plasticity, Variable
+from neuro.network.circuit.numbers import UNBOUNDED, bound, finite, not_negative, positive, single
+from neuro.network.circuit.plasticity import Event, Gate, Plasticity, Variable, require_within
 
 MAX_EPOCH = 2**16
+# For a rule's numbers, by the first word of their names.
+_CHECKS = {"tau": positive, "a": not_negative, "a3": not_negative, "w": bound, "learning": finite}
 
 # From a synapse's variables by name, the amounts to add to some of them.
 Changes = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -80,15 +82,10 @@ class Rule(ABC):
     def __post_init__(self) -> None:
         with blame(type(self).__name__):
             for name, value in vars(self).items():
-                for prefix, check in (
-                    ("tau_", positive),
-                    ("a_", not_negative),
-                    ("a3_", not_negative),
-                    ("w_", finite),
-                    ("learning_rate", finite),
-                ):
-                    if name.startswith(prefix):
-                        object.__setattr__(self, name, single(name, check(name, value)))
+                if check := _CHECKS.get(name.partition("_")[0]):
+                    object.__setattr__(self, name, single(name, check(name, value)))
+            if self.limits and max(-self.w_min, self.w_max) >= UNBOUNDED:
+                raise InputError("under limits, w_min and w_max must be finite.")
             if self.w_min >= self.w_max:
                 raise InputError(f"w_min is {self.w_min:g}, and must lie below w_max, {self.w_max:g}.")
             if not isinstance(self.limits, Limits | None):
@@ -120,14 +117,8 @@ class Rule(ABC):
         return replace(variable, step=limit / (2**self.limits.trace_bits - 1), limit=limit)
 
     def on_grid(self, weights: Array) -> Array:
-        """Initial weights as the rule holds them. float32 may miss a bound by a rounding error."""
-        slack = 1e-6 * max(abs(self.w_min), abs(self.w_max))
-        outside = weights[(weights < self.w_min - slack) | (weights > self.w_max + slack)]
-        if outside.size:
-            raise InputError(
-                f"a weight of {outside[0]:g} lies outside the rule's {self.w_min:g} to {self.w_max:g}. "
-                "Change the weights, or w_min and w_max."
-            )
+        """Initial weights as the rule holds them."""
+        require_within(weights, (self.w_min, self.w_max))
         return np.asarray(self._grids()["w"].moved(weights.astype(np.float64), 0, lambda: 0))
 
     def in_ticks(self, dt: float) -> Plasticity:
@@ -150,6 +141,7 @@ class Rule(ABC):
             rule=type(self).__name__,
             variables=tuple(variables),
             gates=tuple(gates),
+            bounds=(self.w_min, self.w_max),
             modulator=getattr(self, "modulator", None),
             epoch=epoch,
             limited=self.limits is not None,

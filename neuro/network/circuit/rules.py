@@ -15,7 +15,7 @@ from neuro.network.circuit.numbers import finite
 from neuro.network.circuit.plasticity import Variable
 from neuro.network.circuit.rule import Rule, Term
 
-_SIGNAL = Variable(name="signal", home="target", tau=0, raised_by="modulator")
+_SIGNAL = Variable(name="signal", home="target", tau=0.0, raised_by="modulator")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -92,5 +92,7 @@ def _spelt_out(window: Convolution, source: Source, target: Neurons, delay: Any,
         raise InputError("the synapses of a window are shared, so they have one delay and cannot learn.")
     shape = window.output_shape(source.shape)
     if target.shape not in (shape, (prod(shape),)):
-        raise InputError(f"the window gives the shape {shape}, but {target.name!r} has {target.shape}.")
+        raise InputError(
+            f"the window gives the shape {shape}, but the target has {target.shape}. Channels come first."
+        )
     return window.matrix(source.shape)

@@ -34,7 +34,7 @@ class Convolution:
 
     kernel: Stored
     stride: _PerAxis = 1
-    padding: _PerAxis | Literal["same"] = 0
+    padding: _PerAxis | Literal["same", "valid"] = 0
     dilation: _PerAxis = 1
     groups: int = 1
 
@@ -49,6 +49,8 @@ class Convolution:
             if len(kernel) % self.groups:
                 raise InputError(f"{len(kernel)} output channels do not split into {self.groups} groups.")
             checked: dict[str, Any] = {"kernel": kernel, "groups": int(self.groups)}
+            if isinstance(self.padding, str) and self.padding == "valid":
+                vars(self)["padding"] = 0
             for field, least in (("stride", 1), ("dilation", 1), ("padding", 0)):
                 if field != "padding" or not self._keeps_size:
                     checked[field] = _per_axis(field, getattr(self, field), kernel.ndim - 2, least)

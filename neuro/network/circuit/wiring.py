@@ -72,16 +72,19 @@ class Wiring:
     ) -> "Wiring":
         """With `own_axons`, each synapse is an axon, so that its delay can change."""
         matrix = _by_source(weights, shape, keep_zeros)
+        targets, values, delays = (
+            matrix.indices.astype(np.int32, copy=False),
+            matrix.data,
+            _delays(delay, matrix),
+        )
         sources, starts = np.arange(shape[1], dtype=np.int32), matrix.indptr.astype(np.int64)
-        targets, values = matrix.indices.astype(np.int32, copy=False), matrix.data
-        delays = _delays(delay, matrix)
         if len(delays) > 1 or own_axons:
             sources, delays = np.repeat(sources, np.diff(starts)), np.broadcast_to(delays, len(targets))
-            axon_keys = sources.astype(np.int64) << 16 | delays
-            order = np.argsort(axon_keys, kind="stable")
-            firsts = np.flatnonzero(own_axons | (np.diff(axon_keys[order], prepend=-1) != 0))
-            sources, delays, starts = sources[firsts], delays[order[firsts]], np.append(firsts, len(order))
-            targets, values = targets[order], values[order]
+            order = np.lexsort((delays, sources))
+            targets, values, delays = targets[order], values[order], delays[order]
+            begins_axon = (np.diff(sources, prepend=-1) != 0) | (np.diff(delays, prepend=0) != 0) | own_axons
+            starts = np.append(np.flatnonzero(begins_axon), len(targets))
+            sources, delays = sources[begins_axon], delays[begins_axon]
         return cls(
             shape=shape,
             sources=sources,
@@ -127,6 +130,7 @@ def _rises(array: Array, least: int, most: int) -> bool:
 def _by_source(weights: Any, shape: tuple[int, int], keep_zeros: bool) -> Any:
     """A sorted CSC matrix of our own. No other copy is made, since a large one may fill the memory."""
     weights = weights if sparse.issparse(weights) else as_array("weights", weights)
+    weights = weights if weights.ndim else np.broadcast_to(weights, shape)
     if weights.shape != shape:
         hint = "Transpose them." if weights.shape == shape[::-1] else "Check the populations' sizes."
         raise InputError(f"weights have shape {weights.shape}, and need (post, pre) = {shape}. {hint}")
