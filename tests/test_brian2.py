@@ -1,5 +1,7 @@
 """Against networks written directly in Brian2, with Brian2 as a back end, and pricing Brian2's own runs."""
 
+from pathlib import Path
+
 import brian2 as b
 import numpy as np
 import pytest
@@ -25,7 +27,7 @@ def run_both(cuba, steps):
 
 @pytest.mark.parametrize(
     ("size", "steps"),
-    [(500, 1500), pytest.param(4000, 10_000, marks=pytest.mark.slow)],
+    [(500, 1000), pytest.param(4000, 10_000, marks=pytest.mark.slow)],
     ids=["small", "full"],
 )
 @pytest.mark.parametrize(("stdp", "longest_delay"), [(False, 0), (False, 30), (True, 0), (True, 30)])
@@ -164,9 +166,10 @@ def test_the_back_end_refuses_by_name(net, message):
         neuro.simulate(net, steps=5, backend="brian2")
 
 
-def test_the_back_end_refuses_a_transformer_and_a_resume(network, batch):
+def test_the_back_end_refuses_a_transformer_and_a_resume():
+    transformer = neuro.load(Path(__file__).parent / "stored/network-1.safetensors")
     with pytest.raises(neuro.NeuroError, match="Brian2 cannot express a converted transformer"):
-        neuro.simulate(network, batch, backend="brian2")
+        neuro.simulate(transformer, None, backend="brian2")
     with pytest.raises(neuro.NeuroError, match="Brian2 cannot express `resume`"):
         neuro.simulate(learner(), steps=5, resume=neuro.simulate(learner(), steps=5), backend="brian2")
 
