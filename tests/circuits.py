@@ -30,7 +30,7 @@ class Izhikevich(neuro.Neuron):
         return fired
 
 
-def random_neuron(rng, size):
+def random_neuron(rng, size, for_brian2):
     def each(low, high):
         return rng.uniform(low, high, size if rng.random() < 0.3 else None)
 
@@ -53,13 +53,13 @@ def random_neuron(rng, size):
         lambda: neuro.AdaptiveLIF(**firing, **membrane, adaptation=0.2, tau_adaptation=0.05),
         lambda: neuro.Integrator(tau_mem=0.002, input_gain=0.02, sends=True),
         lambda: neuro.SigmaDelta(threshold=0.3),
-        lambda: Izhikevich(drive=each(0, 6), noise=rng.choice([0, 5.0])),
+        lambda: Izhikevich(drive=each(0, 6), noise=rng.choice([0, 0 if for_brian2 else 5.0])),
     ][rng.integers(6)]()
 
 
-def random_rule(rng, modulator):
+def random_rule(rng, modulator, for_brian2):
     limits = None
-    if rng.random() < 0.5:
+    if rng.random() < 0.5 and not for_brian2:
         limits = neuro.Limits(weight_bits=6, stochastic=rng.random() < 0.7, epoch=rng.choice([1, 4]))
     common = {"w_min": -1, "w_max": 1, "limits": limits}
     pair = {"a_plus": 0.05, "a_minus": 0.04, "tau_plus": 0.01, **common}
@@ -72,11 +72,14 @@ def random_rule(rng, modulator):
         lambda: neuro.ErrorDriven(**common, modulator=modulator, learning_rate=0.02, window=(-70, 0.5)),
         lambda: neuro.LoihiRule(tagged, traces=traces, modulator=modulator, **common),
         lambda: neuro.LoihiRule("dd = y0*x1 - x0*(y1 + 1), dw = 2^-7*y0*(x1 - 1)", traces=traces, **common),
-    ][rng.integers(6)]()
+    ][rng.integers(5 if for_brian2 else 6)]()
 
 
-def random_circuit(seed, largest=150, learns=True):
-    """A network, and a function of (ticks, samples) that gives it a batch."""
+def random_circuit(seed, largest=150, learns=True, for_brian2=False):
+    """A network, and a function of (ticks, samples) that gives it a batch.
+
+    `for_brian2` leaves out what Brian2 cannot express.
+    """
     rng = np.random.default_rng(seed)
     net = neuro.Network(dt=DT)
     net.input("spikes", 9)
@@ -85,7 +88,7 @@ def random_circuit(seed, largest=150, learns=True):
     sizes, graded = {"spikes": 9, "noise": 20, "signal": 1}, {"signal"}
     for name in "abc"[: rng.integers(1, 4)]:
         sizes[name] = int(rng.integers(1, largest))
-        net.population(name, sizes[name], neuron := random_neuron(rng, sizes[name]))
+        net.population(name, sizes[name], neuron := random_neuron(rng, sizes[name], for_brian2))
         if isinstance(neuron, neuro.Integrator | neuro.SigmaDelta):
             graded.add(name)
     names = list(sizes)
@@ -99,8 +102,10 @@ def random_circuit(seed, largest=150, learns=True):
                 source,
                 target,
                 sparse.csr_array(weights) if rng.random() < 0.6 else weights,
-                delay=[0, 3, rng.integers(0, 9, shape)][rng.integers(3)],
-                rule=random_rule(rng, "signal") if plastic else None,
+                delay=[0, 3, rng.integers(0, 9, shape)][
+                    rng.integers(1 if for_brian2 and source in graded else 3)
+                ],
+                rule=random_rule(rng, "signal", for_brian2) if plastic else None,
                 port=rng.choice(net[target].ports).item(),
                 same_tick=names.index(source) < names.index(target) and rng.random() < 0.4,
             )

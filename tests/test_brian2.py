@@ -89,17 +89,10 @@ def assert_close_on_brian2(net, batch):
 
 
 @pytest.mark.slow
-def test_the_back_end_gives_our_results_on_random_networks():
-    compared = 0
-    for seed in range(40):
-        net, batch = random_circuit(seed, largest=20)
-        try:
-            assert_close_on_brian2(net, batch(60))
-            compared += 1
-        except neuro.NeuroError as error:
-            if "Brian2 cannot express" not in str(error):
-                raise
-    assert compared >= 8
+@pytest.mark.parametrize("seed", range(12))
+def test_the_back_end_gives_our_results_on_random_networks(seed):
+    net, batch = random_circuit(seed, largest=20, for_brian2=True)
+    assert_close_on_brian2(net, batch(60))
 
 
 PAIR = {"a_plus": 0.05, "a_minus": 0.04}

@@ -245,6 +245,7 @@ def through(window, image, shape):
     return neuro.simulate(net, image[np.newaxis]).output[0]
 
 
+@pytest.mark.filterwarnings("ignore:Using padding=")
 @pytest.mark.parametrize("seed", range(10))
 def test_convolution_and_pooling_are_pytorchs(seed):
     rng, axes, groups = np.random.default_rng(seed), 1 + seed % 2, 1 + seed % 3

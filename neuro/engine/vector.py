@@ -4,6 +4,9 @@ The vectors are target-neutral: LLVM turns them into AVX2, NEON or scalar code a
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -16,8 +19,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
+@cache
+def _engine_digest() -> str:
+    """Numba keeps a kernel under its name, and would not notice that one which it calls has changed."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
+
+
 def kernel(function: F, **options: Any) -> F:
     """Compile a function, keep the result on disk, and let threads run it side by side."""
+    function.__qualname__ += f"_{_engine_digest()}"
     try:
         return cast(F, numba.njit(function, nogil=True, cache=True, **options))
     except RuntimeError:  # no folder can be written to

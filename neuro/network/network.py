@@ -3,10 +3,13 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from os import PathLike
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from neuro.errors import require_path
 from neuro.network import storage
+
+if TYPE_CHECKING:
+    from neuro.network.circuit.circuit import Circuit
 
 T = TypeVar("T")
 
@@ -20,10 +23,10 @@ class Network:
 
     FORMAT: ClassVar[storage.Format]
 
-    def __new__(cls, *_positional: Any, **_named: Any) -> Any:
+    def __new__(cls, *_positional: Any, **_named: Any) -> "Circuit":
         from neuro.network.circuit.circuit import Circuit
 
-        return super().__new__(Circuit if cls is Network else cls)
+        return cast(Circuit, super().__new__(Circuit if cls is Network else cls))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `neuro.load` reads."""

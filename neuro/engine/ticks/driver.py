@@ -90,7 +90,7 @@ class Simulation:
         for number in range(len(samples), count):
             samples.append(sample(number, threads, samples[-1].state if samples else None))
             if circuit.learns and number:
-                samples[-2].state = samples[-1].state  # only the last is needed
+                samples[-2].state = State({}, {})  # only the last is needed, and traces take room
         return self._result(samples, resumable)
 
     def _sample(
@@ -100,10 +100,8 @@ class Simulation:
         sample = _Sample(state, {name: [] for name in circuit.sources})
         length = max(_FIRST_STRETCH_WORK // sum(source.size for source in circuit.sources.values()), 1)
         while done < steps and not self.interrupted:
-            length, began = (
-                min(length, _LONGEST_STRETCH, steps - done) if resumable else steps,
-                time.perf_counter(),
-            )
+            began = time.perf_counter()
+            length = min(length, _LONGEST_STRETCH, steps - done) if resumable else steps
             tick, probes = self.first_tick + done, self.recording.probes(streams.sample, done)
             inputs = self.feeds.trains(streams, done, tick, length)
             outcome = advance(circuit, state, Stretch(tick, length, streams, inputs, probes, threads))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NoReturn
 
@@ -62,6 +62,22 @@ class Formula:
     def is_restless(self) -> bool:
         """Whether it can change by itself, after a tick in which it did not."""
         return self.is_random or TIME in self.program.steps
+
+    def narrowed(self, always: int) -> tuple[Formula, tuple[int, ...]]:
+        """With only the rows that it changes or reads, and row `always`; and which rows those were."""
+        steps, outputs = self.program.steps, self.program.outputs
+        needed = self.program.needed_for(outputs[row] for row in (*self.changed_rows, always, -1))
+        rows = sorted(
+            {*self.changed_rows, *(steps[at].value for at in needed if steps[at].operator == "input")}
+        )
+        graph = Graph()
+        graph.steps = [
+            step._replace(value=rows.index(step.value))
+            if step.operator == "input" and step.value in rows
+            else step
+            for step in steps
+        ]
+        return replace(self, program=graph.pruned([outputs[row] for row in (*rows, -1)])), tuple(rows)
 
     def equals(self, other: Formula) -> bool:
         numbers = (self.parameters, other.parameters), (self.constants, other.constants)

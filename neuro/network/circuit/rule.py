@@ -9,7 +9,7 @@ import numpy as np
 
 from neuro.errors import InputError, blame, require_count
 from neuro.network.arrays import Array
-from neuro.network.circuit.formulas import Real, Sheet
+from neuro.network.circuit.formulas import Sheet
 from neuro.network.circuit.numbers import UNBOUNDED, bound, finite, not_negative, positive, single
 from neuro.network.circuit.plasticity import Event, Gate, Plasticity, Variable, require_within
 
@@ -150,42 +150,20 @@ class Rule(ABC):
         )
 
     def _gate(self, term: Term, variables: list[Variable], waiting: list[str]) -> Gate:
-        """Traced twice: first to see which variables it uses, and then with only those as rows."""
+        """Its rows are the variables that the term uses. Changes to those `waiting` are held back."""
+        names, sheet = [variable.name for variable in variables], Sheet((1,))
         grids = {v.name: Grid(-v.limit, v.limit, v.step) for v in variables if v.step} | self._grids()
+        rows = {name: sheet.record("input", value=row) for row, name in enumerate(names)}
+        number = sheet.record("input", value=len(names))
 
-        def traced(synapse: _Rows) -> dict[str, Any]:
-            def draw() -> Any:
-                at_random = self.limits and self.limits.stochastic
-                return synapse.sheet.random(synapse.number()) if at_random else 0.5
+        def offset() -> Any:
+            return sheet.random(number) if self.limits and self.limits.stochastic else 0.5
 
-            results = {}
-            for name, change in term.changes(synapse).items():
-                held = f"pending {name}" if name in waiting else name
-                results[held] = (
-                    grids[held].moved(synapse[held], change, draw)
-                    if held in grids
-                    else synapse[held] + change
-                )
-            return results
-
-        traced(first := _Rows([]))
-        results = traced(rows := _Rows(first.names))
-        formula = rows.sheet.formula([*(results.get(name, rows[name]) for name in rows.names), rows.number()])
-        names = [variable.name for variable in variables]
-        return Gate(term.event, tuple(map(names.index, rows.names)), formula, term.period)
-
-
-class _Rows(dict[str, Real]):
-    """A formula's rows by name. A new name gets the next row, and the synapse's number comes last."""
-
-    def __init__(self, names: list[str]) -> None:
-        super().__init__()
-        self.sheet, self.names = Sheet((1,)), list(names)
-
-    def __missing__(self, name: str) -> Real:
-        if name not in self.names:
-            self.names.append(name)
-        return self.sheet.record("input", value=self.names.index(name))
-
-    def number(self) -> Real:
-        return self.sheet.record("input", value=len(self.names))
+        results: dict[str, Any] = dict(rows)
+        for changed, change in term.changes(rows).items():
+            name = f"pending {changed}" if changed in waiting else changed
+            results[name] = (
+                grids[name].moved(rows[name], change, offset) if name in grids else rows[name] + change
+            )
+        formula, used = sheet.formula([*results.values(), number]).narrowed(always=len(names))
+        return Gate(term.event, used[:-1], formula, term.period)
