@@ -1,5 +1,7 @@
 """Runs an experiment from its file to its report."""
 
+import ctypes
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
@@ -82,6 +84,7 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
             first = inputs if first is None else first
             activity += (added := _run_batch(study, network, inputs, batch.labels, quality, clock))
             step.advance(added.samples)
+            _return_freed_memory()
 
     unused = ("calibration", "convert") if study.source.network else ()
     result: Result = {
@@ -120,6 +123,12 @@ def _run_batch(
     rows = partial(as_rows, axes=network.readout.axes, tokens=tokens)
     quality.add(rows(simulated.output), None if expected is None else rows(expected), labels)
     return simulated.activity
+
+
+def _return_freed_memory() -> None:
+    """Batches of changing shapes leave holes in glibc's heap, which would make it grow with the data."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _last_sample(inputs: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from neuro.errors import require_path
 from neuro.network import storage
@@ -26,7 +26,7 @@ class Network:
     def __new__(cls, *_positional: Any, **_named: Any) -> "Circuit":
         from neuro.network.circuit.circuit import Circuit
 
-        return cast(Circuit, super().__new__(Circuit if cls is Network else cls))
+        return super().__new__(Circuit if cls is Network else cls)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `neuro.load` reads."""

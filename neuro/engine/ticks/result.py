@@ -39,9 +39,7 @@ class CircuitRun(Run):
     stopped_at: Checkpoint | str = "The run has no state to go on from."
 
     def __repr__(self) -> str:
-        return (
-            f"<Run of {self.activity.samples} samples, {self.steps:,} ticks, {self.activity.spikes:,} spikes>"
-        )
+        return f"<Run of {self.steps:,} ticks, with {self.activity.spikes:,} spikes>"
 
     @cached_property
     def output(self) -> Array | None:
