@@ -53,10 +53,11 @@ def convert(
 
 def load(path: str | PathLike[str]) -> Network:
     """Read a network that `Network.save` wrote. Nothing in the file is unpickled or run as Python."""
-    if require_path("path", path).suffix.lower() == ".nir" and not storage.format_of(Path(path)):
+    path = require_path("path", path)
+    if path.suffix.lower() == ".nir" and not storage.format_of(path):
         raise InputError(f"{path} is not a saved network. Read a NIR file with neuro.from_nir(path, dt).")
     kinds: tuple[type[Network], ...] = Pipeline, Circuit
-    return storage.read(Path(path), *kinds)
+    return storage.read(path, *kinds)
 
 
 def from_nir(graph: Any, dt: float, *, reset: str = "value", payload_bits: int = 16) -> Circuit:

@@ -9,6 +9,7 @@ import numpy as np
 from neuro.cost.devices import Capacity, Chip
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
+from neuro.network.host import offsets
 from neuro.network.parts import Direct, Pooled, Population, Synaptic, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
@@ -116,10 +117,14 @@ def _partition(network: Pipeline, chip: Chip, most_inputs: int) -> dict[str, Til
             ),
         )
         tilings[population.name] = _tile(population.name, needs, chip, most_inputs)
-    first_cores = np.cumsum([0, *(tilings[p.name].cores for p in network.populations)]).tolist()
+    return end_to_end({population.name: tilings[population.name] for population in network.populations})
+
+
+def end_to_end(tilings: dict[str, Tiling]) -> dict[str, Tiling]:
+    """Give them consecutive cores, in their order."""
+    firsts = offsets(np.array([tiling.cores for tiling in tilings.values()])).tolist()
     return {
-        p.name: replace(tilings[p.name], first_core=first)
-        for p, first in zip(network.populations, first_cores, strict=False)
+        name: replace(tilings[name], first_core=first) for name, first in zip(tilings, firsts, strict=True)
     }
 
 

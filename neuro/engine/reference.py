@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from neuro.engine.run import Activity, Counts, PipelineRun, Spikes, dense_macs, sample_rows
+from neuro.engine.run import Counts, PipelineRun, Spikes, dense_macs, sample_rows
 from neuro.network.arrays import Array
 from neuro.network.codes import PowersOfTwo
 from neuro.network.host import Tokens
@@ -40,15 +40,7 @@ def simulate(network: Pipeline, tokens: Tokens, record: Collection[str]) -> Pipe
         events = [(index, *event) for index, sample in enumerate(samples) for event in sample.events[name]]
         shape = ticks, len(samples), network[name].size
         spikes[name] = Spikes.of(np.array(events, np.int64).reshape(-1, 4).T, shape)
-    output = network.readout.output(levels[network.readout.source], tokens)
-    return PipelineRun(
-        network=network,
-        output=output,
-        activity=Activity.of(layers, len(lengths), int(lengths.sum())),
-        lengths=lengths,
-        levels=levels,
-        spikes=spikes,
-    )
+    return PipelineRun.of(network, tokens, levels, layers, spikes)
 
 
 class _Sample:

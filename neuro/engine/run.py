@@ -10,7 +10,7 @@ import numpy as np
 from neuro.errors import NotRecordedError
 from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import require_room
-from neuro.network.host import offsets, positions
+from neuro.network.host import Tokens, offsets, positions
 from neuro.network.parts import Projection, Signal, Synaptic
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
@@ -132,6 +132,24 @@ class PipelineRun(Run):
     output: Array
     lengths: Array
     levels: dict[Signal, Array]
+
+    @classmethod
+    def of(
+        cls,
+        network: Pipeline,
+        tokens: Tokens,
+        levels: dict[Signal, Array],
+        layers: dict[str, Counts],
+        spikes: dict[str, Spikes],
+    ) -> "PipelineRun":
+        return cls(
+            network=network,
+            output=network.readout.output(levels[network.readout.source], tokens),
+            activity=Activity.of(layers, len(tokens.lengths), int(tokens.lengths.sum())),
+            lengths=tokens.lengths,
+            levels=levels,
+            spikes=spikes,
+        )
 
     def __repr__(self) -> str:
         return f"<Run of {self.activity.samples} samples, S = {self.activity.s:.2f}>"

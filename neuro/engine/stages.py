@@ -10,7 +10,6 @@ import numpy as np
 
 from neuro.engine.compiler import run_program
 from neuro.engine.run import (
-    Activity,
     Counts,
     PipelineRun,
     dense_macs,
@@ -48,15 +47,7 @@ def simulate(network: Pipeline, tokens: Tokens, record: Collection[str], threads
                 saturations=saturations,
             )
     spikes = {name: recorded(network, name, levels, timetable) for name in record}
-    output = network.readout.output(levels[network.readout.source], tokens)
-    return PipelineRun(
-        network=network,
-        output=output,
-        activity=Activity.of(layers, len(lengths), int(lengths.sum())),
-        lengths=lengths,
-        levels=levels,
-        spikes=spikes,
-    )
+    return PipelineRun.of(network, tokens, levels, layers, spikes)
 
 
 def _spikes_from(network: Pipeline, name: str, levels: dict[Signal, Array], lengths: Array) -> int:

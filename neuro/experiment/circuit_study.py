@@ -41,12 +41,16 @@ class CircuitStudy:
 
     def network(self, announce: Callable[[str], None]) -> Circuit:
         """As it was built, or as its function left it."""
+        loaded = self._load(announce)
+        return self.last.frozen() if self.last else loaded
+
+    def _load(self, announce: Callable[[str], None]) -> Circuit:
         self._announce = announce
         with self.clock.timing("convert"):
             built = self.model.load_circuit(self.bench)
         if self.last:
             self.clock.seconds["simulate"] += self.clock.seconds.pop("convert")
-            return self.last.frozen()
+            return self.last.network
         if isinstance(built, Circuit):
             return built
         with self.experiment.document.blame("model", "source"):
@@ -61,7 +65,7 @@ class CircuitStudy:
 
     def run(self, announce: Callable[[str], None]) -> CircuitRun:
         """Return the last run that was priced."""
-        network = self.network(announce)
+        network = self._load(announce)
         if self.last is None:
             self.pricing.mappings(network)
             with self.clock.timing("simulate"):
@@ -123,10 +127,7 @@ class CircuitStudy:
                 raise InputError(
                     f"{arrays.path} has the array {name!r}, but the network's inputs are {names}."
                 )
-            if (
-                array.shape[2:] not in (network.sources[name].shape, (network.sources[name].size,))
-                or not array.size
-            ):
+            if not network.sources[name].holds(array.shape[2:]) or not array.size:
                 wanted = ", ".join(map(str, network.sources[name].shape))
                 raise InputError(
                     f"{arrays.path}: {name} has shape {array.shape}, and needs [samples, ticks, {wanted}]."

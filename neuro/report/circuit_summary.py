@@ -18,11 +18,15 @@ def _score(score: Result) -> str:
     return percent(score["value"]) if score["metric"].lower().endswith(_SHARES) else f"{score['value']:.4g}"
 
 
-def _rate(result: Result, names: list[str]) -> float:
+def _neurons(parts: list[Result]) -> int:
+    return sum(part["size"] for part in parts)
+
+
+def _rate(result: Result, parts: list[Result]) -> float:
     """The mean of some populations' neurons, in hertz."""
+    names = {part["name"] for part in parts}
     spikes = sum(layer["spikes"] for layer in result["activity"]["layers"] if layer["layer"] in names)
-    neurons = sum(part["size"] for part in result["circuit"]["populations"] if part["name"] in names)
-    return float(spikes / (neurons * result["activity"]["ticks"] * result["circuit"]["dt"]))
+    return float(spikes / (_neurons(parts) * result["activity"]["ticks"] * result["circuit"]["dt"]))
 
 
 def _hertz(rate: float) -> str:
@@ -35,13 +39,13 @@ def _on_chip(result: Result) -> list[Result]:
 
 def headline(result: Result) -> list[tuple[str, str, str]]:
     neurons, activity = _on_chip(result), result["activity"]
-    rate = _rate(result, [part["name"] for part in neurons])
+    rate = _rate(result, neurons)
     return [
         *((score["metric"], _score(score), score["note"]) for score in result["scores"]),
         (
             "Firing rate",
             _hertz(rate),
-            f"mean of {plural(sum(part['size'] for part in neurons), 'neuron')}",
+            f"mean of {plural(_neurons(neurons), 'neuron')}",
         ),
         ("Synaptic operations", si(activity["synops"] / activity["samples"], digits=3), "in a sample"),
     ]
@@ -49,7 +53,7 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
 
 def cautions(result: Result) -> list[str]:
     found = []
-    if not _rate(result, [part["name"] for part in _on_chip(result)]):
+    if not _rate(result, _on_chip(result)):
         found.append("No neuron fired. Check the inputs, the weights and dt.")
     if result["baselines_left_out"]:
         found.append(
@@ -91,7 +95,7 @@ def populations(result: Result) -> Table:
             part["name"],
             part["model"] or "Input",
             f"{part['size']:,}",
-            _hertz(_rate(result, [part["name"]])),
+            _hertz(_rate(result, [part])),
             percent(1 - layers[part["name"]]["neuron_updates"] / (part["size"] * ticks))
             if part["model"]
             else "",
@@ -121,8 +125,8 @@ def sentence(result: Result) -> str:
     if result["scores"]:
         finding = f"scores {_score(result['scores'][0])} ({result['quality']['metric']})"
     else:
-        finding = f"fires at {_hertz(_rate(result, [part['name'] for part in neurons]))}"
-    size, ticks = sum(part["size"] for part in neurons), round(activity["ticks"] / activity["samples"])
+        finding = f"fires at {_hertz(_rate(result, neurons))}"
+    size, ticks = _neurons(neurons), round(activity["ticks"] / activity["samples"])
     return (
         f"With {plural(size, 'neuron')}, {result['model']} {finding}, and on {place_in_words(chip)} "
         f"one sample of {plural(ticks, 'tick')} takes an estimated {cost_in_words(chip)}."

@@ -1,13 +1,12 @@
 """Cuts a circuit's populations into even slices that fit a core. No core is shared between populations."""
 
-from dataclasses import replace
 from math import ceil
 
 import numpy as np
 from scipy import sparse
 
 from neuro.cost.devices import Chip
-from neuro.cost.partition import WORD_BYTES, Block, Tiling
+from neuro.cost.partition import WORD_BYTES, Block, Tiling, end_to_end
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
@@ -29,11 +28,7 @@ def partition(circuit: Circuit, chip: Chip) -> dict[str, Tiling]:
             finer := {name: cut.refined(chip, cuts if counts_axons_out else {}) for name, cut in cuts.items()}
         ) != cuts:
             cuts = finer
-    firsts = np.cumsum([0, *(cut.tiling.cores for cut in cuts.values())]).tolist()
-    return {
-        name: replace(cut.tiling, first_core=first)
-        for (name, cut), first in zip(cuts.items(), firsts, strict=False)
-    }
+    return end_to_end({name: cut.tiling for name, cut in cuts.items()})
 
 
 def _fewest_parts(circuit: Circuit, population: Neurons, chip: Chip) -> int:
@@ -66,13 +61,13 @@ def first_inputs(circuit: Circuit, target: str) -> tuple[dict[str, int], int]:
 
 def synapse_cores(circuit: Circuit, projection: Synapses, tiling: Tiling) -> Array:
     """The core of each synapse."""
-    wiring, first = projection.wiring, first_inputs(circuit, projection.target)[0][projection.source]
-    cores = tiling.home(np.arange(wiring.shape[0])).astype(np.int32)[wiring.targets]
-    if tiling.parts > 1:
-        cores += np.repeat(
-            (first + np.arange(wiring.shape[1])) * tiling.parts // tiling.block.fan_in, wiring.fan_out
-        ).astype(np.int32)
-    return np.asarray(cores)
+    wiring = projection.wiring
+    if tiling.parts == 1:  # the source plays no part, so each target is looked up only once
+        return np.asarray(tiling.home(np.arange(wiring.shape[0])).astype(np.int32)[wiring.targets])
+    first = first_inputs(circuit, projection.target)[0][projection.source]
+    return tiling.core(wiring.targets, first + wiring.by_synapse(wiring.sources).astype(np.int64)).astype(
+        np.int32
+    )
 
 
 def reach(circuit: Circuit, projection: Synapses, tiling: Tiling, cores: int) -> sparse.csr_array:

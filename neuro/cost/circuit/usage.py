@@ -67,7 +67,8 @@ class _Sample:
         # overhangs the end stand in for those by which it overhung the piece before.
         self.length = run.steps * mapping.period + (0 if run.first_tick else max(mapping.lags.values()))
         self.spikes = {
-            name: self._on_chip(name, name, train.ticks, train.neurons) for name, train in trains.items()
+            name: self._on_chip(name, name, trains[name].ticks, trains[name].neurons)
+            for name in {source for source, _ in mapping.receivers}
         }
         self.updates = [
             (projection.target, updates)

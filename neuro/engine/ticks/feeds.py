@@ -116,7 +116,7 @@ def _require_plain(source: Input, values: Array) -> None:
 
 
 def _dense(source: Input, array: Array) -> _Feed:
-    if array.shape[2:] not in (source.shape, (source.size,)) or not array.shape[1]:
+    if not source.holds(array.shape[2:]) or not array.shape[1]:
         wanted = ", ".join(map(str, source.shape))
         raise InputError(f"its spikes have shape {array.shape}, and need [ticks, batch, {wanted}].")
     _require_plain(source, array)

@@ -67,17 +67,19 @@ class Wires:
     touched_targets: Stored
 
     @classmethod
-    def fresh(cls, projection: Synapses) -> "Wires":
+    def fresh(cls, projection: Synapses, learned: "Wires | None") -> "Wires":
         wiring, plasticity = projection.wiring, projection.plasticity
         sizes = {"synapse": len(wiring.targets), "axon": len(wiring.sources), "target": wiring.shape[0]}
 
-        def initial(variable: Variable) -> Array:
+        def initial(index: int, variable: Variable) -> Array:
+            if learned and variable.tau is None:
+                return learned.variables[index]
             if variable.name in ("w", "d"):
                 return (wiring.weights if variable.name == "w" else wiring.delays).astype(np.float64)
             size = 0 if variable.mirrors else sizes[variable.home]
             return np.zeros(size if variable.tau is None else (size, 2))
 
-        variables = [initial(variable) for variable in plasticity.variables] if plasticity else []
+        variables = [initial(*numbered) for numbered in enumerate(plasticity.variables)] if plasticity else []
         flags = (padded((sizes[home] if plasticity else 0,), np.uint8) for home in ("axon", "target"))
         return cls(np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0), variables, *flags)
 
@@ -90,18 +92,10 @@ class State:
     @classmethod
     def fresh(cls, circuit: Circuit, learned: "State | None" = None) -> "State":
         """At rest. What does not fade in a synapse is taken over from `learned`, without a copy."""
-        state = cls(
+        return cls(
             {population.name: Cells.fresh(population) for population in circuit.populations},
-            {projection.name: Wires.fresh(projection) for projection in circuit.projections},
+            {p.name: Wires.fresh(p, learned.wires[p.name] if learned else None) for p in circuit.projections},
         )
-        for projection in circuit.projections:
-            if learned and projection.plasticity:
-                for index, variable in enumerate(projection.plasticity.variables):
-                    if variable.tau is None and not variable.name.startswith("pending"):
-                        state.wires[projection.name].variables[index] = learned.wires[
-                            projection.name
-                        ].variables[index]
-        return state
 
     def copied(self, circuit: Circuit, tick: int) -> "State":
         """A copy in the engine's layout. It may come from a file, so all that kernels trust is checked."""

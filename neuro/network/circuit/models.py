@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.special import exprel
 
 from neuro.errors import InputError, blame, require_choice
 from neuro.network.arrays import Array
@@ -128,6 +127,8 @@ class _Membrane(LeakyModel):
         return euler_decay(field, get(field), dt) if self.integration == "euler" else np.exp(-dt / get(field))
 
     def _current(self, port: str, field: str, get: _Getter, dt: float) -> Current:
+        from scipy.special import exprel  # slow to import, and a transformer never needs it
+
         membrane, synapse = dt / get("tau_mem"), dt / get(field)
         gain = membrane
         if self.integration == "exact":  # in a form that also holds for equal time constants

@@ -27,7 +27,7 @@ class Neuron(ABC):
     def step(self, cell: "Cell") -> Any:
         """Describe one tick in NumPy's terms, and return who fires, or None if nobody ever does.
 
-        It is called once, when a population is made, and what it computes is compiled.
+        It is called only while a population is made, and what it computes is compiled.
         """
 
 

@@ -49,6 +49,10 @@ class Source:
     def fires(self) -> bool:
         return True
 
+    def holds(self, shape: tuple[int, ...]) -> bool:
+        """Whether an array of this shape has one number for each neuron, in their own shape or flat."""
+        return shape in (self.shape, (self.size,))
+
     def _require_each(self, *arrays: Stored) -> None:
         if any(array.shape not in ((1,), (self.size,)) for array in arrays):
             raise InputError(f"an array of {self.name!r} does not have one number for each neuron")

@@ -1,6 +1,7 @@
 """A circuit's projection: whose spikes go where, through which synapses, and how those learn."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -50,7 +51,7 @@ class Synapses:
     def learns_delays(self) -> bool:
         return self.plasticity is not None and self.plasticity.index("d") is not None
 
-    @property
+    @cached_property
     def longest_delay(self) -> int:
         return MAX_LEARNED_DELAY if self.learns_delays else int(self.wiring.delays.max(initial=0))
 
