@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# Tests run in two processes, and torch's threads would spin while they wait for a core.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest
 
 .PHONY: demo test test-slow lint benchmark
 
@@ -8,10 +10,10 @@ demo: $(READY)  ## Run DistilBERT as spikes, and write results/attn/report.html
 	$(BIN)/neuro-sim run experiments/attn.yaml
 
 test: $(READY)  ## The quick tests, which download nothing
-	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow" --numprocesses 2 --dist loadfile
 
 test-slow: $(READY)  ## Pretrained models, learning, installation and the examples in the docs
-	$(BIN)/pytest -m slow --numprocesses 2 --dist worksteal
+	$(PYTEST) -m slow --numprocesses 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -22,6 +24,7 @@ lint: $(READY)
 benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/experiment.py
+	$(BIN)/python benchmarks/language.py
 	$(BIN)/python benchmarks/brian2_speed.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/sanafe_speed.py

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from neuro.errors import NeuroError
 
 if TYPE_CHECKING:
-    from neuro.api import convert, estimate, from_nir, load, program, simulate, to_nir
+    from neuro.api import convert, estimate, from_nir, generate, load, program, simulate, to_nir
     from neuro.experiment.bench import Bench
     from neuro.experiment.runner import run
     from neuro.network.circuit.loihi import LoihiLIF
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 __all__ = [
     "IF", "LIF", "STDP", "AdaptiveLIF", "Bench", "Convolution", "ErrorDriven", "Integrator", "Limits",
     "LoihiLIF", "LoihiRule", "Network", "NeuroError", "Neuron", "Poisson", "Pooling", "RewardSTDP",
-    "SigmaDelta", "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "load", "program", "run",
-    "simulate", "to_nir",
+    "SigmaDelta", "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "generate", "load",
+    "program", "run", "simulate", "to_nir",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
-    "api": ("convert", "estimate", "from_nir", "load", "program", "simulate", "to_nir"),
+    "api": ("convert", "estimate", "from_nir", "generate", "load", "program", "simulate", "to_nir"),
     "experiment.bench": ("Bench",),
     "experiment.runner": ("run",),
     "network.circuit.loihi": ("LoihiLIF",),

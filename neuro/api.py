@@ -1,7 +1,9 @@
 """The functions that users call. Each imports its front end or back end only when it is needed."""
 
+import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -28,29 +30,77 @@ def convert(
     code: str = "binary",
     *,
     weight_bits: int = 8,
+    prune: float = 0.0,
     alpha: float | None = None,
+    max_kl: float | None = None,
+    target_s: float | None = None,
+    method: str = "forward",
     max_tokens: int | None = None,
+    rules: Mapping[Any, Any] | None = None,
     cache: bool = True,
 ) -> Pipeline:
-    """Convert a transformer encoder to a spiking network, without training.
+    """Convert a transformer to a spiking network, without training.
 
     Args:
         model: A `torch.nn.Module`. It is read in eval mode and left unchanged.
         calibration: Batches of typical inputs, each a tensor, or a tuple or dict of the arguments
             of `forward`. No labels are needed.
-        code: `binary` sends signed spikes worth powers of two, and `graded` one spike with a payload.
-        weight_bits: The width of a synapse, which is 8.
+        code: `binary` sends signed spikes worth powers of two, `graded` one spike with a payload,
+            and `rate` as many spikes as the level is large.
+        weight_bits: The width of a synapse, from 2 to 8.
+        prune: The share of each neuron's weights to remove.
         alpha: The step of the code, as a share of each site's RMS. Raising it saves spikes and adds
-            error. By default it is the largest, up to 0.18, that keeps the output's error within 5.5%.
-        max_tokens: The longest sample that memory is sized for. By default 512, or the model's own
-            limit if that is lower.
+            error. By default it is the largest that keeps the output close to the source's.
+        max_kl: Instead, take the largest step whose KL from the source is at most this, in nats.
+        target_s: Instead, take the finest step that does at most this many synaptic operations for
+            each dense multiply-accumulate. Both budgets are met on the calibration data.
+        method: `forward` gives each site one step. `gradient` gives one to each channel, by how much
+            the output feels it.
+        max_tokens: The longest sample that memory is sized for. By default 512, or 1,024 for a causal
+            model, or the model's own limit if that is lower.
+        rules: For each operator or class of module that has no spiking form, a function that says the
+            same in operators that have one. `"elementwise"` makes a table of an operator.
         cache: Whether to keep the result on disk, and to look for it there.
     """
+    from neuro.conversion.options import Options
+
+    options = Options(code, weight_bits, alpha, max_tokens, max_kl, target_s, method, prune)
     from neuro.conversion import converter
 
-    return converter.convert(
-        model, calibration, converter.Options(code, weight_bits, alpha, max_tokens), cached=cache
-    )
+    return converter.convert(model, calibration, options, rules=rules, cached=cache)
+
+
+def generate(
+    network: Network,
+    prompt: Any,
+    max_new_tokens: int = 32,
+    *,
+    temperature: float = 0.0,
+    stop: Iterable[int] = (),
+    seed: int = 0,
+    threads: int | None = None,
+) -> Iterator[int]:
+    """Yield the ids that a converted language model writes after a prompt, each as soon as it is known.
+
+    Args:
+        prompt: The token ids of one text.
+        temperature: At 0 it takes the likeliest token. Above that it samples, from `seed`.
+        stop: Ids that end the text. They are yielded too.
+        threads: At most this many. Results do not depend on it.
+    """
+    from neuro.engine import decoding
+
+    if not (isinstance(network, Pipeline) and network.is_language_model):
+        raise InputError(
+            "Only a converted language model generates: one that takes token ids, has causal attention, "
+            "and scores every id for each token."
+        )
+    require_count("max_new_tokens", max_new_tokens)
+    require_count("seed", seed, least=0)
+    if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+        raise InputError(f"temperature must be a number from 0, not {temperature!r}.")
+    ids = decoding.checked_prompt(network, prompt, max_new_tokens)
+    return decoding.generate(network, ids, max_new_tokens, temperature, {*stop}, seed, thread_count(threads))
 
 
 def load(path: str | PathLike[str]) -> Network:

@@ -1,11 +1,14 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+import transformers
 from hypothesis import settings
 
 import neuro
 import zoo
+from neuro.report import folder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -20,11 +23,11 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def public_data():
-    folder = os.environ.get("NEURO_SIM_DATA", "")
-    if not folder or not Path(folder).is_dir():
+    path = os.environ.get("NEURO_SIM_DATA", "")
+    if not path or not Path(path).is_dir():
         stop = pytest.fail if os.environ.get("NEURO_SIM_REQUIRE_DATA") else pytest.skip
         stop("NEURO_SIM_DATA does not name a folder of public data sets")
-    return Path(folder)
+    return Path(path)
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +44,28 @@ def network(request, classifier):
 @pytest.fixture(scope="session")
 def batch():
     return zoo.sentences(5, seed=2)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    path = tmp_path_factory.mktemp("checkpoint")
+    zoo.distilbert(n_layers=1, id2label={0: "bad", 1: "good", 2: "mixed"}).save_pretrained(path)
+    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(zoo.WORDS)}).save_pretrained(
+        path
+    )
+    return path
+
+
+@pytest.fixture
+def project(checkpoint, tmp_path, monkeypatch):
+    """A working folder with an experiment, a small text model, and data."""
+    shutil.copytree(checkpoint, tmp_path / "model")
+    (tmp_path / "e.yaml").write_text(zoo.EXPERIMENT)
+    (tmp_path / "reviews.tsv").write_text(zoo.REVIEWS)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(folder, "_save", lambda *_: "")

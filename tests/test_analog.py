@@ -187,7 +187,7 @@ def test_ideal_tiles_give_the_digital_result(network, batch, dac_bits):
 
 @pytest.mark.parametrize("dac_bits", [1, 5, 12])
 def test_both_schedules_agree_bit_for_bit(network, dac_bits):
-    noisy = analog.program(network, chip(SMALL | {"dac_bits": dac_bits, "adc_range": 2}), age_s=YEAR)
+    noisy = analog.program(network, chip(SMALL | {"dac_bits": dac_bits, "adc_range": 1}), age_s=YEAR)
     fast, plain = both_schedules(noisy, zoo.sentences(2, seed=2, tokens=4))
     assert_same_run(fast, plain)
     assert fast.activity.saturations
@@ -231,11 +231,11 @@ def test_the_answer_worsens_with_noise_age_and_fewer_bits(network):
 def test_a_programmed_network_is_saved_in_a_format_of_its_own(network, programmed, batch, tmp_path):
     programmed.save(tmp_path / "analog")
     network.save(tmp_path / "digital")
-    assert [storage.format_of(tmp_path / name).version for name in ("digital", "analog")] == [1, 4]
+    assert [storage.format_of(tmp_path / name).version for name in ("digital", "analog")] == [5, 6]
     loaded = neuro.load(tmp_path / "analog")
     assert (loaded.device, loaded.age_s, loaded.seed) == ("PCM analog", YEAR, 1)
     assert_same_run(neuro.simulate(loaded, batch), neuro.simulate(programmed, batch))
-    with pytest.raises(neuro.NeuroError, match="format 4; this release reads"):
+    with pytest.raises(neuro.NeuroError, match="format 6; this release reads"):
         storage.read(tmp_path / "analog", Pipeline, Circuit)
 
 

@@ -26,10 +26,11 @@ import pytest
 import neuro
 import zoo
 from neuro.network.codes import STATE, SYNAPSE, PowersOfTwo
-from neuro.network.host import Features, Feed, Signature
+from neuro.network.host import Features, Feed
 from neuro.network.parts import Dense, Population, Signal, Write, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.readout import Readout
+from neuro.network.signature import Signature
 from neuro.network.source import Product
 from neuro.network.tracing import Trace
 

@@ -129,6 +129,8 @@ class SpikeBySpike:
             for core in set(cores):
                 self.send("message", tick, source.home(pre), core, code.bits if code.kind == "graded" else 1)
             row = weights[divmod(pre, target.block.fan_in)]
+            if self.network[projection.target].causal:
+                row = row[: tick // self.timetable.period - self.timetable.departure(projection)[0] + 1]
             self.synops.update((tick, ("synop", cores[post])) for post in np.flatnonzero(row))
 
     def values(self, projection):
@@ -138,23 +140,28 @@ class SpikeBySpike:
         timetable, size = self.timetable, int(source.edges[-1])
         for token, channel in np.ndindex(timetable.carried(projection)[0], size):
             tick = (timetable.departure(projection)[0] + token) * timetable.period + timetable.window - 1
-            if isinstance(projection, Direct):
-                core = target.home(channel)
-            elif self.network.synapses(projection.target).holds == "keys":
-                core = cores_of(target, channel)[token]
-            else:
-                head, post = divmod(channel, target.block.fan_out)
-                core = cores_of(target, head * target.block.fan_in + token)[post]
-            self.send("message", tick, source.home(channel), core, self.network.code(projection.source).bits)
+            for core in self.receivers(projection, target, token, channel):
+                self.send(
+                    "message", tick, source.home(channel), core, self.network.code(projection.source).bits
+                )
+
+    def receivers(self, projection, target, token, channel):
+        if isinstance(projection, Direct):
+            return [target.home(channel)]
+        written, (_, fan_in, fan_out) = self.network.synapses(projection.target), target.block
+        shared, own = divmod(channel, fan_in if written.holds == "keys" else fan_out)
+        heads = range(shared * written.group, (shared + 1) * written.group)
+        if written.holds == "keys":
+            return [cores_of(target, head * fan_in + own)[token] for head in heads]
+        return [cores_of(target, head * fan_in + token)[own] for head in heads]
 
     def within(self, population):
         tiling, timetable = self.mapping.tilings[population.name], self.timetable
         group = population.size // population.groups
         for token, first in np.ndindex(population.tokens(self.run.lengths)[0], population.groups):
             start = (timetable.start[population.name][0] + token) * timetable.period
-            homes = tiling.home(
-                first * group + np.arange(self.length if population.per_token else group)
-            ).tolist()
+            in_use = token + 1 if population.causal else self.length if population.per_token else group
+            homes = tiling.home(first * group + np.arange(in_use)).tolist()
             for home, part in ((home, part) for home in homes for part in range(1, tiling.parts)):
                 self.send("partial_sum", start + timetable.window, home + part, home, 64)
             for phase, work in enumerate(population.program.work):

@@ -19,12 +19,6 @@ from neuro.experiment.schema import Experiment
 from neuro.files import bundled
 from neuro.report import folder, network_figures
 
-EXPERIMENT = (
-    "model: {source: model}\ndata:\n  path: reviews.tsv\ncalibration: reviews.tsv\nconvert: {alpha: 5e-2}\n"
-)
-WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "very", "not"]
-REVIEWS = "sentence\tlabel\ngood film\tgood\nvery bad film\tBAD\nnot good\t2\nnot very bad\t0\n"
-
 
 def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -36,29 +30,6 @@ def refused(*arguments):
     assert (outcome.exit_code, outcome.stdout) == (2, "")
     assert outcome.stderr.startswith("Error: ")
     return outcome.stderr
-
-
-@pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    path = tmp_path_factory.mktemp("checkpoint")
-    zoo.distilbert(n_layers=1, id2label={0: "bad", 1: "good", 2: "mixed"}).save_pretrained(path)
-    transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)}).save_pretrained(path)
-    return path
-
-
-@pytest.fixture
-def project(checkpoint, tmp_path, monkeypatch):
-    """A working folder with an experiment, a small text model, and data."""
-    shutil.copytree(checkpoint, tmp_path / "model")
-    (tmp_path / "e.yaml").write_text(EXPERIMENT)
-    (tmp_path / "reviews.tsv").write_text(REVIEWS)
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(folder, "_save", lambda *_: "")
 
 
 @pytest.fixture(scope="session")
@@ -190,7 +161,7 @@ def test_an_interrupted_run_leaves_earlier_results_whole(project, offline, monke
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_an_experiment_saved_on_windows_reads_like_a_clean_one(project, encoding):
-    (project / "windows.yaml").write_text(EXPERIMENT, encoding, newline="\r\n")
+    (project / "windows.yaml").write_text(zoo.EXPERIMENT, encoding, newline="\r\n")
     settings = Experiment.read("windows.yaml", {}).settings
     assert settings == Experiment.read("e.yaml", {}).settings
     assert settings.convert.alpha == 0.05
@@ -217,7 +188,8 @@ LAUGHS = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
             "line 5: convert.code: 'grded' is not a choice. Did you mean 'graded'?",
         ),
         ("alpha: 5e-2", "alpha: small", "line 5: convert.alpha should be a valid number, not 'small'"),
-        ("alpha: 5e-2", "weight_bits: '4'", "line 5: convert.weight_bits: synapses have 8 bits, not 4"),
+        ("alpha: 5e-2", "weight_bits: '16'", "line 5: convert.weight_bits"),
+        ("alpha: 5e-2", "max_kl: 0.1, target_s: 1", "line 5: convert: max_kl and target_s each fix"),
         ("alpha: 5e-2", "alpha: .nan", "line 5: convert.alpha should be a finite number"),
         ("  path:", "  limit: true\n  path:", "line 3: data.limit: expected a number, not true"),
         ("  path:", "  limit: 0\n  path:", "line 3: data.limit should be greater than or equal to 1"),
@@ -241,16 +213,16 @@ LAUGHS = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("{source: model}", "!!python/object/apply:os.getcwd []", "line 1: broken YAML"),
         ("{source: model}", "./modl", "line 1: there is no file or folder modl"),
         ("{source: model}", "model.pt", "line 1: model.pt would have to be unpickled"),
-        (EXPERIMENT, "", "the file is empty"),
-        (EXPERIMENT, "a: " + "[" * 5000, "line 1: past the limit of 20 levels"),
-        (EXPERIMENT, LAUGHS, "10,000 values, aliases included"),
-        (EXPERIMENT, "a: &a [*a]", "10,000 values, aliases included"),
-        (EXPERIMENT, "#" * 300_000, "larger than the limit of 256 KiB"),
+        (zoo.EXPERIMENT, "", "the file is empty"),
+        (zoo.EXPERIMENT, "a: " + "[" * 5000, "line 1: past the limit of 20 levels"),
+        (zoo.EXPERIMENT, LAUGHS, "10,000 values, aliases included"),
+        (zoo.EXPERIMENT, "a: &a [*a]", "10,000 values, aliases included"),
+        (zoo.EXPERIMENT, "#" * 300_000, "larger than the limit of 256 KiB"),
     ],
     ids=lambda value: value[:24],
 )
 def test_a_mistake_in_the_experiment_is_named_with_its_line(project, old, new, message):
-    (project / "e.yaml").write_text(EXPERIMENT.replace(old, new))
+    (project / "e.yaml").write_text(zoo.EXPERIMENT.replace(old, new))
     assert re.search(message, refused("run", "e.yaml"))
     assert not (project / "results").exists()
 
@@ -354,7 +326,7 @@ def test_a_models_own_code_is_never_run(project):
         ("def build():\n    return 1 / 0", "net.py, line 3 failed (ZeroDivisionError"),
         ("def bulid():\n    pass", "Did you mean 'bulid'?"),
         ("def build():\n    return 3", "must return a torch.nn.Module"),
-        ("def build():\n    return nn.Sequential(nn.Embedding(40, 4), nn.Softplus())", "softplus in 1"),
+        ("def build():\n    return nn.Sequential(nn.Embedding(40, 4), nn.Softshrink())", "softshrink in 1"),
     ],
 )
 def test_a_mistake_in_a_model_function_is_named(project, body, message):
@@ -410,9 +382,9 @@ def test_an_experiment_follows_its_mapping_and_says_what_matters(project, no_fig
 
 
 def test_mistakes_in_a_mapping_are_blamed_on_their_own_line(project):
-    line = EXPERIMENT.count("\n") + 3
+    line = zoo.EXPERIMENT.count("\n") + 3
     for name, message in (("lni1", f"line {line}: no layer matches 'lni1'"), ("*lin1", "with * in quotes")):
-        (project / "e.yaml").write_text(f"{EXPERIMENT}mapping:\n  layers:\n    {name}: {{shards: 2}}\n")
+        (project / "e.yaml").write_text(f"{zoo.EXPERIMENT}mapping:\n  layers:\n    {name}: {{shards: 2}}\n")
         assert message in refused("run", "e.yaml")
     assert "set the notes whole" in refused("run", "cuba", "--set", "mapping.layers.a.b.shards=2")
     assert "did you mean the model 'cuba'" in refused("run", "cuba", "--set", "model=cubba")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neuro.engine.synapses import Panels, spikes_per_neuron
-from neuro.network.codes import LEVEL_FRACTION, Graded, PowersOfTwo
+from neuro.network.codes import LEVEL_FRACTION, Graded, PowersOfTwo, Rate
 from test_programs import evaluate
 
 
@@ -44,7 +44,8 @@ def test_a_code_is_the_shortest_that_reaches_a_level(level):
             PowersOfTwo(8),
             {0.7: 0, 0.8: 1, 1.4: 1, 1.6: 2, 2.7: 2, 2.8: 3, 3.3: 4, 4.7: 4, 7.3: 8, 100.2: 100},
         ),
-        (Graded(8), {0.7: 0, 1.9: 0, 2.0: 2, 2.6: 3, 100.2: 100}),
+        (Graded(8), {0.7: 0, 3.9: 0, 4.0: 4, 4.6: 5, 100.2: 100}),
+        (Rate(200), {0.4: 0, 0.6: 1, 2.7: 3, 100.2: 100}),
     ],
 )
 def test_numbers_round_to_the_levels_that_the_code_prefers(code, expected):

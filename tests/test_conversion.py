@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import neuro
 import zoo
-from neuro.conversion import cache, converter, steps
+from neuro.conversion import budget, cache, converter
 from test_engine import assert_same_run, both_schedules
 
 WIDTH, HEADS = 16, 2
@@ -240,7 +240,7 @@ def test_a_coarser_step_saves_spikes_and_adds_error():
     ],
 )
 def test_the_default_step_is_the_largest_within_the_budget(error_at, low, high):
-    assert low <= steps.largest_alpha(error_at) <= high
+    assert low <= budget.largest_alpha(error_at) <= high
 
 
 def test_one_token_of_one_sample_is_enough_to_convert():
@@ -269,23 +269,31 @@ def write_into_slice(m, x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda m, x: m.block(x).cumsum(1), r"(?s)softplus in block\.1\n.*cumsum in the model's own forward"),
-        (lambda m, x: m.out(x) * x, "mul in .*element by element"),
-        (lambda m, x: functional.scaled_dot_product_attention(*m.heads(x), is_causal=True), "bidirectional"),
         (
-            lambda m, x: (x @ x.mT + torch.ones(x.shape[1], x.shape[1]).triu(1) * -1e9).softmax(2) @ x,
-            "causal",
+            lambda m, x: m.block(x).cumsum(1),
+            r"(?s)softshrink in block\.1\n.*cumsum in the model's own forward",
         ),
-        (lambda m, x: (x @ x.mT + torch.arange(x.shape[1])).softmax(2) @ x, "not a bias"),
+        (
+            lambda m, x: m.out(x).sin() / m.block(x),
+            r"(?s)sin in the model's.*softshrink in block\.1\n.*div in",
+        ),
+        (lambda m, x: m.block(x.sort(1)[0]), r"(?s)sort in the model's own forward.*softshrink in block\.1"),
+        (lambda m, x: m.out(x) * x[:, :1], "mul in .*channels of one token"),
+        (lambda m, x: m.out(x) * torch.arange(x.shape[1])[:, None], "mul in .*part of a rotation"),
+        (lambda m, x: x - x.mean(-1, keepdim=True), "mean in .*only as part of a LayerNorm"),
+        (
+            lambda m, x: (x @ x.mT + torch.ones(x.shape[1], x.shape[1]).triu(2) * -1e9).softmax(2) @ x,
+            "may not be local",
+        ),
         (lambda m, x: (x @ x.mT).softmax(1) @ x, "all the keys of one query"),
-        (lambda m, x: m.out(x)[:, -1], "first token of each sample"),
+        (lambda m, x: m.out(x)[:, 1], "first or last token of each sample"),
         (lambda m, x: m.out(x) if x.sum() > 0 else x, "torch.export cannot capture"),
         (lambda m, x: m.out(x) / x.shape[1], "exported operators do not show"),
         (write_into_slice, "exported operators do not show"),
     ],
 )
 def test_what_has_no_spiking_form_is_named(function, message, capfd):
-    model = Model(function, block=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Softplus()))
+    model = Model(function, block=nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Softshrink()))
     with pytest.raises(neuro.NeuroError, match=message):
         neuro.convert(model, [features(0, 5)[0]])
     assert capfd.readouterr() == ("", "")
@@ -313,7 +321,12 @@ def test_nan_weights_are_named():
         ([torch.full((2, 3, 4), math.nan)], {}, "input holds NaN"),
         ([torch.ones(2, 3, 4)], {"code": "binry"}, "Did you mean 'binary'"),
         ([torch.ones(2, 3, 4)], {"alpha": -1}, "alpha must be"),
-        ([torch.ones(2, 3, 4)], {"weight_bits": 4}, "weight_bits must be 8"),
+        ([torch.ones(2, 3, 4)], {"weight_bits": 9}, "weight_bits must be a whole number from 2 to 8"),
+        ([torch.ones(2, 3, 4)], {"prune": 1}, "prune must be a share"),
+        ([torch.ones(2, 3, 4)], {"max_kl": math.nan}, "max_kl must be a number above 0"),
+        ([torch.ones(2, 3, 4)], {"max_kl": 0.1, "target_s": 1}, "max_kl and target_s each fix the step"),
+        ([torch.ones(2, 3, 4)], {"method": "gradients"}, "Did you mean 'gradient'"),
+        ([torch.ones(2, 3, 4)], {"rules": {"sin": "table"}}, "must be a function or 'elementwise'"),
         ([torch.ones(2, 3, 4)], {"max_tokens": 2}, "has 3 tokens, but max_tokens is 2"),
     ],
 )

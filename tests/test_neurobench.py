@@ -35,9 +35,10 @@ def test_attention_by_hand(attention):
     assert list(found["ActivationSparsityByLayer"].values()) == [8 / 12, 8 / 12, 1 / 4]
     assert found["ActivationSparsity"] == 17 / 28
     assert (found["ConnectionSparsity"], found["MembraneUpdates"]) == (4 / 12, 84)
-    assert (found["ParameterCount"], found["Footprint"]) == (12 + 2, 12 + 2 * 8)  # with the host's gains
+    # With the host's gains. One matrix is half zeros, so it packs into 3 bytes.
+    assert (found["ParameterCount"], found["Footprint"]) == (12 + 2, 11 + 2 * 8)
     rows = {row[0]: row[1] for row in neurobench.table({"neurobench": found}).rows}
-    assert (rows["Footprint"], rows["Attention products: Effective_ACs"]) == ("28 B", "13")
+    assert (rows["Footprint"], rows["Attention products: Effective_ACs"]) == ("27 B", "13")
 
 
 def test_a_converted_models_metrics_follow_its_spikes_however_it_is_batched(network, batch):

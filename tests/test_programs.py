@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import neuro
-from neuro.engine.compiler import run_program
+from neuro.engine.compiler import Compiled
 from neuro.network import functions
 from neuro.network.operators import ELEMENTWISE, REDUCTIONS
 from neuro.network.program import Program, Step
@@ -49,7 +49,10 @@ def test_softmax_matches_its_closed_form(size, spread):
 def test_normalise_matches_its_closed_form(size, scale, epsilon):
     x = np.rint(np.random.default_rng(0).normal(scale, scale, size))
     exact = (x - x.mean()) / np.sqrt(np.square(x - x.mean()).sum() + epsilon)
-    found = evaluate(lambda x: functions.normalise(x, size, epsilon), x) / 2**functions.NORM_FRACTION
+    found = (
+        evaluate(lambda x: functions.normalise(functions.centre(x, size), epsilon), x)
+        / 2**functions.NORM_FRACTION
+    )
     np.testing.assert_allclose(found, exact, rtol=1e-3, atol=1e-4)
 
 
@@ -89,7 +92,8 @@ def test_the_compiled_program_equals_the_reference(groups, neurons, bits, seed):
     inputs = np.random.default_rng(seed).integers(-(2**bits), 2**bits, (2, 2, groups, neurons))
     outputs, lengths = np.zeros((3, 2, groups, neurons), np.int64), np.array([4, 11])
 
-    saturations = run_program(program, inputs, outputs, parameters, np.array(trace.constants), lengths)
+    facts = np.stack([lengths, lengths - 2, [neurons] * 2], axis=1)
+    saturations = Compiled(program, parameters, trace.constants).run(inputs, outputs, facts)
 
     expected = [
         program.evaluate(inputs[:, token], parameters, trace.constants, lengths[token]) for token in (0, 1)

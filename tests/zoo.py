@@ -11,6 +11,11 @@ from neuro.files import bundled
 from neuro.files.document import Document
 
 VOCABULARY = 50
+EXPERIMENT = (
+    "model: {source: model}\ndata:\n  path: reviews.tsv\ncalibration: reviews.tsv\nconvert: {alpha: 5e-2}\n"
+)
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film", "very", "not"]
+REVIEWS = "sentence\tlabel\ngood film\tgood\nvery bad film\tBAD\nnot good\t2\nnot very bad\t0\n"
 
 
 def lively(model, seed=0):
@@ -29,6 +34,13 @@ def distilbert(**changes):
     sizes = {"dim": 21, "n_heads": 3, "hidden_dim": 37, "n_layers": 2, "max_position_embeddings": 12}
     config = transformers.DistilBertConfig(vocab_size=VOCABULARY, num_labels=3, **sizes | changes)
     return lively(transformers.DistilBertForSequenceClassification(config))
+
+
+def llama(kind=transformers.LlamaForCausalLM, **changes):
+    """Two heads share each head of keys and values."""
+    sizes = {"hidden_size": 24, "intermediate_size": 35, "num_attention_heads": 4, "num_key_value_heads": 2}
+    others = {"vocab_size": VOCABULARY, "num_hidden_layers": 2, "max_position_embeddings": 40}
+    return lively(kind(kind.config_class(**sizes | others | changes)))
 
 
 def real_tokens(samples, tokens, seed):

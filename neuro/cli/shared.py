@@ -3,10 +3,10 @@
 import atexit
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -49,18 +49,21 @@ def main(
     atexit.register(gc.freeze)
 
 
-def read_experiment(name: str, settings: list[str] | None) -> "Experiment":
+def read_experiment(
+    name: str, settings: list[str] | None, given: Mapping[str, Any] | None = None
+) -> "Experiment":
     from neuro.experiment.schema import Experiment
     from neuro.files.document import parse
 
-    overrides = {}
+    overrides = dict(given or {})
     for setting in settings or []:
         key, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"--set {setting}: write it as key=value, such as data.limit=32.")
         # A file's name may hold characters that mean something in YAML.
         is_path = (
-            key.strip().endswith((".path", ".source", ".weights", ".tokenizer")) and Path(value).exists()
+            key.strip().endswith((".path", ".source", ".weights", ".tokenizer", ".dataset"))
+            and Path(value).exists()
         )
         overrides[key.strip()] = value if is_path and value else parse(value, f"--set {key}")[0]
     return Experiment.read(name, overrides)

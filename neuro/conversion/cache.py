@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
@@ -28,7 +29,7 @@ def key(*content: object) -> str:
     digest = hashlib.sha256()
     package = Path(__file__).parent.parent
     for part in ("conversion", "engine", "network"):
-        for file in sorted((package / part).glob("*.py")):
+        for file in sorted((package / part).rglob("*.py")):
             digest.update(file.read_bytes())
     _absorb(digest, content)
     return digest.hexdigest()
@@ -43,13 +44,15 @@ def _absorb(digest: "hashlib._Hash", value: object) -> None:
     elif isinstance(value, Graph):
         place = {node: index for index, node in enumerate(value.nodes)}
         nodes = [(type(n).__name__, vars(n) | {"inputs": [place[x] for x in n.inputs]}) for n in value.nodes]
-        _absorb(digest, (nodes, value.signature, value.axes, value.max_tokens))
+        _absorb(digest, (nodes, value.signature, value.axes, value.max_tokens, value.answers_at))
     elif dataclasses.is_dataclass(value):
         _absorb(digest, [getattr(value, field.name) for field in dataclasses.fields(value)])
     elif isinstance(value, Mapping | list | tuple):
         digest.update(str(len(value)).encode())
         for item in value.items() if isinstance(value, Mapping) else value:
             _absorb(digest, item)
+    elif callable(value):  # an activation's curve, which is known by its values
+        _absorb(digest, value(torch.linspace(-20, 20, 801)))
     else:
         digest.update(repr(value).encode())
 

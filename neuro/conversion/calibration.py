@@ -1,15 +1,24 @@
-"""Forward calibration: what each node's values look like on the calibration data."""
+"""Forward calibration: what each node's values look like, and the synapses that suit them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from neuro.conversion.graph import Attention, Graph, Linear, Node
+from neuro.conversion import rounding
+from neuro.conversion.graph import Graph
+from neuro.conversion.nodes import Attention, Linear, Node
+from neuro.conversion.options import Options
 from neuro.errors import ConversionError
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, positions
+
+MAX_LEVEL = 2**20
+_FINEST_USUAL_ALPHA = 0.02
+_ROWS_FOR_A_MEDIAN = 4096
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,20 @@ class Spread:
     square: Array
     square_about_centre: Array
 
+    @classmethod
+    def of(cls, node: Node, values: Tensor, usual: Tensor | None = None) -> "Spread":
+        """Only a node that is coded needs more than its extremes, from its `usual` rows."""
+        low, high = values.amin(dim=0), values.amax(dim=0)
+        if not (low.isfinite() & high.isfinite()).all():
+            raise ConversionError(
+                f"{node.name or 'The model'} gives NaN or infinity in calibration. Check its weights."
+            )
+        centre = square = about_centre = torch.zeros(node.width)
+        if usual is not None:
+            centre = usual[:: -(-len(usual) // _ROWS_FOR_A_MEDIAN)].T.contiguous().median(dim=1).values
+            square, about_centre = usual.square().mean(dim=0), (usual - centre).square().mean(dim=0)
+        return cls(*(x.double().numpy() for x in (low, high, centre, square, about_centre)))
+
     @property
     def magnitude(self) -> Array:
         return np.asarray(np.maximum(-self.low, self.high))
@@ -33,26 +56,101 @@ class Spread:
     @property
     def reach(self) -> Array:
         """The farthest that a value lies from the centre."""
+        if not self.square_about_centre.any():  # values that never varied, as in one sample
+            return self.magnitude
         return np.asarray(np.maximum(self.centre - self.low, self.high - self.centre))
 
+    @property
+    def rms(self) -> float:
+        return float(np.sqrt(self.square_about_centre.mean() or self.square.mean()))
 
-def calibrate(graph: Graph, batches: Sequence[Tokens]) -> tuple[dict[Node, Spread], Array]:
-    """The spread of every node, and the float output."""
+
+@dataclass(frozen=True)
+class Weights:
+    """A linear layer whose input is centred and divided by its grain: `scale × levels`, and a bias."""
+
+    levels: Array
+    scale: Array
+    bias: Array
+
+
+@dataclass
+class Calibration:
+    """All that a network needs but the step of its codes.
+
+    Attributes:
+        grains: For each input of a linear layer, each channel's step when alpha is 1.
+    """
+
+    options: Options
+    spreads: dict[Node, Spread] = field(default_factory=dict)
+    grains: dict[Node, Array] = field(default_factory=dict)
+    weights: dict[Node, Weights] = field(default_factory=dict)
+
+    def as_compacted(self, node: Node) -> Node:
+        """A linear layer with the weights that its synapses stand for, or any other node as it is."""
+        if not isinstance(node, Linear):
+            return node
+        own, site = self.weights[node], node.inputs[0]
+        weight = own.levels * (own.scale[:, np.newaxis] / self.grains[site])
+        bias = own.bias - weight @ self.spreads[site].centre
+        return replace(node, weight=torch.from_numpy(weight).float(), bias=torch.from_numpy(bias).float())
+
+
+def calibrate(
+    graph: Graph, batches: Sequence[Tokens], output: Tensor, grains: Mapping[Node, Array], options: Options
+) -> Calibration:
+    """One pass over all the samples, which stops short of the output, since that may be a vocabulary wide.
+
+    For compact weights a second pass keeps step with it, through the layers that are compacted already,
+    so that each layer can make up for the errors of those before it.
+
+    Args:
+        output: Its values for some of the samples.
+        grains: Those that gradients have given. Any other site takes its RMS.
+    """
     later = torch.from_numpy(positions(np.concatenate([tokens.lengths for tokens in batches])) > 0)
-    centred = {
-        source for node in graph.nodes if isinstance(node, Linear | Attention) for source in node.inputs
-    }
-    spreads = {}
-    for node, values in graph.evaluate(batches):
-        low, high = values.amin(dim=0), values.amax(dim=0)
-        if not (low.isfinite() & high.isfinite()).all():
-            raise ConversionError(
-                f"{node.name or 'The model'} gives NaN or infinity in calibration. Check its weights."
-            )
-        centre = square = about_centre = torch.zeros(node.width)
-        if node in centred:
-            usual = values[later] if node not in graph.once and later.any() else values
-            centre = usual.T.contiguous().median(dim=1).values
-            square, about_centre = usual.square().mean(dim=0), (usual - centre).square().mean(dim=0)
-        spreads[node] = Spread(*(x.double().numpy() for x in (low, high, centre, square, about_centre)))
-    return spreads, values.numpy()
+    coded = {*graph.layers, *(x for node in graph.nodes if isinstance(node, Attention) for x in node.inputs)}
+    found = Calibration(options, spreads={graph.output: Spread.of(graph.output, output)})
+    exact = graph.evaluate(batches, staggered=True)
+    degraded = graph.evaluate(batches, staggered=True, instead=found.as_compacted)
+    for node, values in islice(exact, len(graph.nodes) - 1):
+        received = next(degraded)[1] if options.is_compact else values
+        usual = values[later] if node in coded and node not in graph.once and later.any() else values
+        found.spreads[node] = spread = Spread.of(node, values, usual if node in coded else None)
+        if node in graph.layers:
+            _fit_layers(graph, node, values, received, _grain(spread, grains.get(node)), found)
+    return found
+
+
+def _fit_layers(
+    graph: Graph, site: Node, exact: Tensor, received: Tensor, wanted: Array, found: Calibration
+) -> None:
+    """Those that read one site. Its centre goes into their biases, and its grain into their weights."""
+    options, layers = found.options, graph.layers[site]
+    centre, grain = (torch.from_numpy(x).float() for x in (found.spreads[site].centre, wanted))
+    floats = [(layer.weight, layer.bias) for layer in layers]
+    if layers == [graph.output] and graph.is_language_model:
+        floats = [(_with_mean_apart(weight), _with_mean_apart(bias)) for weight, bias in floats]
+    if options.weight_bits < 8:
+        weights = [weight * grain for weight, _ in floats]
+        grain = grain * rounding.balance((received - centre) / grain, weights, options.weight_bits)
+    lost = (exact - received) / grain if options.is_compact else None
+    inputs = rounding.Inputs((received - centre) / grain, by_importance=not options.prune, lost=lost)
+    found.grains[site] = grain.double().numpy()
+    for layer, (weight, bias) in zip(layers, floats, strict=True):
+        levels, scale = inputs.compact(weight * grain, options.weight_bits, options.prune)
+        found.weights[layer] = Weights(levels, scale, (bias + weight @ centre).double().numpy())
+
+
+def _with_mean_apart(rows: Tensor) -> Tensor:
+    """What a vocabulary's weights have in common would waste their bits, so it gets its own neuron."""
+    mean = rows.mean(dim=0, keepdim=True)
+    return torch.cat([rows - mean, mean])
+
+
+def _grain(spread: Spread, wanted: Array | None) -> Array:
+    if wanted is None:
+        return np.full_like(spread.centre, spread.rms or 1.0)
+    # One channel that outgrew its levels would coarsen the whole site.
+    return np.asarray(np.maximum(wanted, spread.reach / (_FINEST_USUAL_ALPHA * MAX_LEVEL)))

@@ -2,45 +2,33 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from neuro.conversion import cache, export, steps
-from neuro.conversion.arguments import Arguments
+from neuro.conversion import budget, cache, export, gradients, probes
 from neuro.conversion.calibration import calibrate
+from neuro.conversion.custom import Rules
+from neuro.conversion.diagnosis import layer_errors
 from neuro.conversion.export import Call
 from neuro.conversion.graph import Graph
-from neuro.conversion.lowering import CODES, Lowering, quantise_weights
-from neuro.conversion.tracer import trace
+from neuro.conversion.lowering import Lowering
+from neuro.conversion.options import Options
+from neuro.conversion.scales import Scales
+from neuro.conversion.tracing.arguments import Arguments
+from neuro.conversion.tracing.tracer import trace
+from neuro.conversion.trials import Score, Trials, in_small_batches
 from neuro.conversion.verification import verify
-from neuro.errors import InputError, require_choice, require_count
+from neuro.errors import InputError
 from neuro.network.pipeline import Pipeline
 from neuro.network.source import Conversion, label_names
 
-# Sites that send once for a sample cost little, so they get a finer step. It is applied after the
-# search: the error budget was set for one step everywhere, and would spend the gain on coarser steps.
-_ONCE_FINENESS = 4
-
-
-@dataclass(frozen=True)
-class Options:
-    code: str = "binary"
-    weight_bits: int = 8
-    alpha: float | None = None
-    max_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("code", self.code, CODES)
-        if self.weight_bits != 8:
-            raise InputError(f"weight_bits must be 8, not {self.weight_bits!r}.")
-        if self.alpha is not None and not (isinstance(self.alpha, int | float) and 0 < self.alpha <= 4):
-            raise InputError(f"alpha must be a number above 0 and at most 4, not {self.alpha!r}.")
-        if self.max_tokens is not None:
-            require_count("max_tokens", self.max_tokens)
+_ONCE_FINENESS = 4.0
+_TOKENS_FOR_GRADIENTS = 4096
+_TOKENS_FOR_LAYERS = 512
 
 
 def convert(
@@ -48,6 +36,7 @@ def convert(
     calibration: Iterable[Any],
     options: Options,
     *,
+    rules: Mapping[Any, Any] | None = None,
     cached: bool = True,
     architecture: str | None = None,
     announce: Callable[[str], None] = lambda _: None,
@@ -61,13 +50,13 @@ def convert(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
-    calls = _calls(model, calibration)
+    calls, own_rules = _calls(model, calibration), Rules(rules)
     with export.evaluating(model) as model:
         export.require_finite_weights(model)
-        graph = functools.cache(lambda: _capture(model, calls, options.max_tokens, announce))
+        graph = functools.cache(lambda: _capture(model, calls, options.max_tokens, own_rules, announce))
         labels = label_names(model)
         if cached:
-            content = (architecture, model.state_dict()) if architecture else graph()
+            content = (architecture, model.state_dict()) if architecture and not rules else graph()
             key = cache.key(content, calls, options, labels)
             if network := cache.fetch(key):
                 return network
@@ -91,14 +80,13 @@ def _calls(model: nn.Module, calibration: Iterable[Any]) -> list[Call]:
 
 
 def _capture(
-    model: nn.Module, calls: list[Call], max_tokens: int | None, announce: Callable[[str], None]
+    model: nn.Module, calls: list[Call], max_tokens: int | None, rules: Rules, announce: Callable[[str], None]
 ) -> Graph:
     """The operator graph, checked against the source on the longest batch."""
     announce("reading the model")
     example = max(calls, key=lambda call: max(max(x.shape[:2], default=0) for x in call.tensors.values()))
-    expected = export.run_source(model, example).numpy()
-    graph = trace(Arguments(export.export(model, example), example), max_tokens)
-    verify(graph, model, example, expected)
+    graph = trace(Arguments(export.export(model, example, rules), example), max_tokens, rules.curves)
+    verify(graph, model, example)
     return graph
 
 
@@ -107,24 +95,52 @@ def _calibrated(
 ) -> Pipeline:
     announce("calibrating")
     batches = [graph.unpad(call.arguments) for call in calls]
-    spreads, expected = calibrate(graph, batches)
-    weights = quantise_weights(graph, spreads)
+    grains = {}
+    if options.method == "gradient":
+        some = list(in_small_batches(batches, _TOKENS_FOR_GRADIENTS))
+        grains = gradients.grains(graph, some, scores_classes=graph.is_language_model)
+    trials = Trials(graph, batches)
+    calibration = calibrate(graph, batches, trials.expected, grains, options)
+    felt = probes.fineness(graph, calibration, batches) if graph.is_language_model and not grains else {}
+    # Sites that send once for a sample cost little, so they get a finer step.
+    once = dict.fromkeys(graph.once if graph.max_tokens > 1 and not grains else (), _ONCE_FINENESS)
 
-    def error_at(alpha: float) -> float:
+    def lowered(alpha: float, refined: bool) -> Lowering:
+        return Lowering(graph, Scales(calibration, alpha, felt | once if refined else felt))
+
+    @functools.cache
+    def score(alpha: float, refined: bool) -> Score:
         announce(f"trying a step of {alpha:.3f} RMS")
-        candidate = Lowering(graph, spreads, weights, options.code, alpha, once_fineness=1)
-        return steps.output_error(candidate.network, batches, expected)
+        return trials.score(lowered(alpha, refined).network)
 
-    alpha = options.alpha or steps.largest_alpha(error_at)
+    refines = bool(once)
+    if options.max_kl:
+        alpha = budget.alpha_for_kl(lambda alpha: score(alpha, refines), options.max_kl)
+    elif options.target_s:
+        alpha = budget.alpha_for_s(lambda alpha: score(alpha, refines), options.target_s)
+    else:  # the usual budget is for one step everywhere, and would spend the refinement on coarser ones
+        alpha = options.alpha or budget.default_alpha(
+            lambda a: score(a, False), graph.is_language_model, options
+        )
+
+    found, lowering = score(alpha, refines), lowered(alpha, refines)
     announce("measuring each layer's error")
-    fineness = _ONCE_FINENESS if graph.max_tokens > 1 else 1
-    lowering = Lowering(graph, spreads, weights, options.code, alpha, fineness)
+    whole, own = layer_errors(graph, lowering, list(in_small_batches(batches, _TOKENS_FOR_LAYERS)))
+    by_error = not (graph.is_language_model or options.max_kl or options.target_s)
     conversion = Conversion(
         code=options.code,
         alpha=alpha,
         samples=sum(len(tokens.lengths) for tokens in batches),
-        output_error=steps.output_error(lowering.network, batches, expected),
-        error_budget=steps.ERROR_BUDGET,
-        layer_errors=steps.layer_errors(graph, lowering, batches),
+        output_error=found.error,
+        error_budget=budget.ERROR_BUDGET if by_error else None,
+        layer_errors=whole,
+        own_errors=own,
+        method=options.method,
+        weight_bits=options.weight_bits,
+        prune=options.prune,
+        kl=found.kl,
+        max_kl=options.max_kl or (None if by_error or options.target_s else budget.LANGUAGE_KL),
+        s=found.s,
+        target_s=options.target_s,
     )
     return replace(lowering.network, conversion=conversion)

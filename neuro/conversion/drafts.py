@@ -6,8 +6,8 @@ import numpy as np
 
 from neuro.network import functions
 from neuro.network.arrays import Array
-from neuro.network.codes import CURRENT_LIMIT, LEVEL_FRACTION, Code
-from neuro.network.parts import Population, Role, Signal
+from neuro.network.codes import CURRENT_LIMIT, LEVEL_FRACTION, STATE, Code
+from neuro.network.parts import Bias, Population, Role, Signal
 from neuro.network.tracing import Trace, Value
 
 Real = Array | float
@@ -19,8 +19,10 @@ class Draft:
     size: int
     once: bool
     role: Role = "other"
-    groups: int = 1
+    groups: int | None = None  # until a reduction needs some
     per_token: bool = False
+    causal: bool = False
+    bias: Bias | None = None
     inputs: int = 0
     outputs: list[tuple[Value, Code]] = field(default_factory=list)
 
@@ -47,8 +49,10 @@ class Draft:
             outputs=tuple(code for _, code in self.outputs),
             parameters=self.trace.parameters,
             constants=tuple(self.trace.constants),
-            groups=self.groups,
+            groups=self.groups or 1,
             per_token=self.per_token,
+            causal=self.causal,
+            bias=self.bias,
             once=self.once,
             role=self.role,
         )
@@ -74,6 +78,9 @@ class Fixed:
         return functions.rescale(
             self.value, np.asarray(self.scale / step), np.asarray((self.offset - centre) / step)
         )
+
+    def as_state(self, unit: float) -> Value:
+        return self.in_steps(unit).saturate(STATE.limit)
 
     def exact_centre(self, step: Real, centre: Real) -> Real:
         """The centre near this one that needs a whole number as its bias, so rounding it adds no error."""

@@ -4,7 +4,9 @@ import copy
 import inspect
 import io
 import logging
+import traceback
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
@@ -12,11 +14,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
 
+from neuro.conversion.custom import Rules
 from neuro.errors import ConversionError, InputError, first_line
-from neuro.network.host import is_argument_list, to_numpy
+from neuro.network.signature import is_argument_list, to_numpy
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,16 @@ class Call:
 
     def first_output(self, model: nn.Module, **replaced: Tensor) -> Any:
         items = list((self.arguments | replaced).items())
-        output = model(*(value for _, value in items[: self.positional]), **dict(items[self.positional :]))
-        while isinstance(output, Mapping | tuple | list) and output:
-            output = next(iter(output.values() if isinstance(output, Mapping) else output))
-        return output
+        named = dict(items[self.positional :])
+        if hasattr(model, "config") and "use_cache" in inspect.signature(model.forward).parameters:
+            named.setdefault("use_cache", False)  # a Hugging Face decoder would fill a cache
+        return first_tensor(model(*(value for _, value in items[: self.positional]), **named))
+
+
+def first_tensor(output: Any) -> Any:
+    while isinstance(output, Mapping | tuple | list) and output:
+        output = next(iter(output.values() if isinstance(output, Mapping) else output))
+    return output
 
 
 def _parameter_name(model: nn.Module, index: int) -> str:
@@ -112,12 +121,13 @@ def require_finite_weights(model: nn.Module) -> None:
 class _Wrapped(nn.Module):
     """Takes a call's tensors as one list, and returns the first output alone."""
 
-    def __init__(self, model: nn.Module, call: Call) -> None:
+    def __init__(self, model: nn.Module, call: Call, rules: Rules) -> None:
         super().__init__()
-        self.model, self.call = model, call
+        self.model, self.call, self.rules = model, call, rules
 
     def forward(self, tensors: list[Tensor]) -> Any:
-        return self.call.first_output(self.model, **dict(zip(self.call.tensors, tensors, strict=True)))
+        with self.rules.applied(self.model):
+            return self.call.first_output(self.model, **dict(zip(self.call.tensors, tensors, strict=True)))
 
 
 def source_path(path: str) -> str:
@@ -125,14 +135,21 @@ def source_path(path: str) -> str:
     return path.partition(".")[2]
 
 
+def is_image(tensor: Tensor) -> bool:
+    """A mask has four axes too, but only one row."""
+    return tensor.ndim == 4 and tensor.is_floating_point() and tensor.shape[2] > 1
+
+
 def free_axes(tensor: Tensor) -> tuple[int, ...]:
     """The axes that can stand for samples and tokens."""
+    if is_image(tensor):
+        return (0,)
     if tensor.ndim == 3 and tensor.is_floating_point():
         return 0, 1
     return tuple({0, tensor.ndim - 1}) if tensor.ndim else ()
 
 
-def export(model: nn.Module, call: Call) -> ExportedProgram:
+def export(model: nn.Module, call: Call, rules: Rules) -> ExportedProgram:
     """The model's operators, for any number of samples and tokens that it allows."""
     examples = []
     for tensor in call.tensors.values():
@@ -146,12 +163,42 @@ def export(model: nn.Module, call: Call) -> ExportedProgram:
     shapes = [dict.fromkeys(free_axes(tensor), Dim.AUTO) for tensor in examples]
     try:
         with plain_attention(), _quiet():
-            return torch.export.export(_Wrapped(model, call), (examples,), dynamic_shapes=(shapes,))
+            program = torch.export.export(_Wrapped(model, call, rules), (examples,), dynamic_shapes=(shapes,))
     except Exception as error:  # the user's code can raise anything
+        run_source(model, call)  # a batch that the model cannot take is the likelier cause
         raise ConversionError(
-            f"torch.export cannot capture the model ({first_line(error)}). "
-            "Remove Python branches and loops that depend on a tensor's values."
+            f"torch.export cannot capture {_failing_module(model, error)} ({first_line(error)}). "
+            "Remove Python branches and loops that depend on a tensor's values, or give the module a rule."
         ) from error
+    _drop_dead_work(program.graph)
+    return program
+
+
+def _drop_dead_work(graph: fx.Graph) -> None:
+    """So that it cannot seem to read an argument. A write into a tensor that is needed is not dead."""
+    writes: dict[fx.Node, list[fx.Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if (schema := getattr(node.target, "_schema", None)) and schema.is_mutable:
+            base = node
+            while (schema := getattr(base.target, "_schema", None)) and any(
+                r.alias_info for r in schema.returns
+            ):
+                base = base.all_input_nodes[0]
+            writes[base].append(node)
+    needed, pending = set(graph.find_nodes(op="placeholder")), [graph.output_node()]
+    while pending:
+        if (node := pending.pop()) not in needed:
+            needed.add(node)
+            pending += [*node.all_input_nodes, *writes[node]]
+    graph.eliminate_dead_code(needed.__contains__)
+
+
+def _failing_module(model: nn.Module, error: Exception) -> str:
+    paths = {id(module): path for path, module in model.named_modules()}
+    inside = [
+        paths.get(id(frame.f_locals.get("self"))) for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return next(filter(None, reversed(inside)), "the model's own forward")
 
 
 @contextmanager

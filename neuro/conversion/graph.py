@@ -1,149 +1,70 @@
-"""The operator graph: a float model with layout, masks and padding gone.
-
-Every node gives `width` channels for each token. Values are `[tokens, width]`, with the samples of
-a batch one after another.
-"""
+"""The operator graph, and its evaluation in float."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from neuro.conversion.nodes import Attention, Embedded, Linear, Node, Pool, Rotary, Rows
 from neuro.errors import InputError
-from neuro.network.arrays import Array
-from neuro.network.host import Signature, Term, Tokens, embed, offsets
+from neuro.network.host import Tokens, embed, offsets, positions, scores_tokens
 from neuro.network.readout import Axes
+from neuro.network.signature import Signature
 
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    name: str
-    inputs: tuple["Node", ...]
-    width: int
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, eq=False)
-class Embedded(Node):
-    """What the host supplies."""
-
-    terms: tuple[Term, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Linear(Node):
-    weight: Tensor
-    bias: Tensor
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return functional.linear(inputs[0], self.weight, self.bias)
-
-
-@dataclass(frozen=True, eq=False)
-class Affine(Node):
-    """A scale and a shift for each channel."""
-
-    scale: Tensor
-    shift: Tensor
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return inputs[0] * self.scale + self.shift
-
-
-@dataclass(frozen=True, eq=False)
-class Add(Node):
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return inputs[0] + inputs[1]
-
-
-@dataclass(frozen=True, eq=False)
-class Norm(Node):
-    """LayerNorm without its scale and shift."""
-
-    epsilon: float
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return functional.layer_norm(inputs[0], [self.width], eps=self.epsilon)
-
-
-@dataclass(frozen=True, eq=False)
-class Softmax(Node):
-    """Over a token's channels, as at the end of a classifier."""
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return inputs[0].softmax(dim=1)
-
-
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "tanh": torch.tanh,
-    "gelu": functional.gelu,
-    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Activation(Node):
-    function: str
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        return _ACTIVATIONS[self.function](inputs[0])
-
-
-@dataclass(frozen=True, eq=False)
-class Attention(Node):
-    """softmax(scale Q Kᵀ) V over a sample's real tokens. The inputs are Q, K and V."""
-
-    heads: int
-    scale: float
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        queries, keys, values = (
-            x.unflatten(1, (self.heads, -1))
-            .transpose(0, 1)
-            .split(lengths.tolist() if len(x) == lengths.sum() else 1, dim=1)
-            for x in inputs
-        )
-        attend = partial(functional.scaled_dot_product_attention, scale=self.scale)
-        return torch.cat(list(map(attend, queries, keys, values)), dim=1).transpose(0, 1).flatten(1)
-
-
-@dataclass(frozen=True, eq=False)
-class Pool(Node):
-    """The sum or mean over a sample's real tokens. It takes the place of the first token."""
-
-    mean: bool
-
-    def evaluate(self, inputs: list[Tensor], lengths: Array) -> Tensor:
-        samples = inputs[0].split(lengths.tolist())
-        return torch.stack([x.mean(dim=0) if self.mean else x.sum(dim=0) for x in samples])
+# Is given a node, one of its inputs' slots and that input's value, and returns the value to use.
+Tap = Callable[[Node, int, Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes in an order that can be evaluated, ending with the output.
+    """What a model's output depends on. Any other work is dead, and is not part of it.
 
     Attributes:
-        once: The nodes that are needed for each sample's first token only.
         axes: Those of the model's output.
+        answers_at: The token that the output is for, unless it is for all.
     """
 
-    nodes: tuple[Node, ...]
-    once: frozenset[Node]
+    output: Node
     signature: Signature
     axes: Axes
     max_tokens: int
+    answers_at: Literal["first", "last"] = "first"
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return live_nodes(self.output)
+
+    @cached_property
+    def once(self) -> frozenset[Node]:
+        """The nodes whose other tokens are dead work, as after a classifier's last keys and values."""
+        whole = {self.output} if "token" in self.axes else set()
+        for node in reversed(self.nodes):
+            whole.update(
+                x for slot, x in enumerate(node.inputs) if node in whole or _spans_tokens(node, slot)
+            )
+        return frozenset(self.nodes) - whole
+
+    @cached_property
+    def layers(self) -> dict[Node, list[Linear]]:
+        """Each site, which is an input of linear layers, with those layers."""
+        found: dict[Node, list[Linear]] = {}
+        for layer in (node for node in self.nodes if isinstance(node, Linear)):
+            found.setdefault(layer.inputs[0], []).append(layer)
+        return found
 
     @property
-    def output(self) -> Node:
-        return self.nodes[-1]
+    def is_causal(self) -> bool:
+        return {node.causal for node in self.nodes if isinstance(node, Attention)} == {True}
+
+    @property
+    def is_language_model(self) -> bool:
+        terms = (term for node in self.nodes if isinstance(node, Embedded) for term in node.terms)
+        return self.is_causal and scores_tokens(terms, self.signature, self.output.width)
 
     def unpad(self, batch: object) -> Tokens:
         tokens = self.signature.unpad(batch)
@@ -154,22 +75,45 @@ class Graph:
             )
         return tokens
 
-    def evaluate(self, batches: Sequence[Tokens]) -> Iterator[tuple[Node, Tensor]]:
-        """Each node's value on all the batches. A value is dropped after its last use."""
+    def answer(self, batches: Sequence[Tokens], tap: Tap | None = None) -> Tensor:
+        return next(value for node, value in self.evaluate(batches, tap) if node is self.output)
+
+    def evaluate(
+        self,
+        batches: Sequence[Tokens],
+        tap: Tap | None = None,
+        staggered: bool = False,
+        instead: Callable[[Node], Node] = lambda node: node,
+    ) -> Iterator[tuple[Node, Tensor]]:
+        """Each node's value on all the batches. A value is dropped after its last use.
+
+        If `staggered`, rotary positions start ever later from sample to sample. Scores stay the same,
+        and queries and keys show what they will be in a longer text. `instead` may swap a node just
+        before its turn.
+        """
         lengths = np.concatenate([tokens.lengths for tokens in batches])
-        first = torch.from_numpy(offsets(lengths))
+        answers = torch.from_numpy(offsets(lengths) + (lengths - 1) * (self.answers_at == "last"))
+        places = torch.from_numpy(positions(lengths))
+        starts = np.linspace(0, staggered, len(lengths)) * (self.max_tokens - lengths)
+        later = places + torch.from_numpy(np.repeat(starts.astype(np.int64), lengths))
         uses_left = Counter(source for node in self.nodes for source in node.inputs)
         values: dict[Node, Tensor] = {}
+
+        def read(node: Node, slot: int, source: Node) -> Tensor:
+            value = tap(node, slot, values[source]) if tap else values[source]
+            narrows = node in self.once and source not in self.once and not _spans_tokens(node, slot)
+            return value[answers] if narrows else value
+
         for node in self.nodes:
             if isinstance(node, Embedded):
                 value = torch.from_numpy(np.concatenate([embed(node.terms, tokens) for tokens in batches]))
-                values[node] = value[first] if node in self.once else value
+                values[node] = value[answers] if node in self.once else value
             else:
-                inputs = [
-                    values[source][first] if narrow and source not in self.once else values[source]
-                    for source, narrow in reads_first_only(node, node in self.once)
-                ]
-                values[node] = node.evaluate(inputs, lengths)
+                inputs = [read(node, slot, source) for slot, source in enumerate(node.inputs)]
+                own = later if isinstance(node, Rotary) else places
+                values[node] = instead(node).evaluate(
+                    inputs, Rows(lengths.tolist(), own[answers] if node in self.once else own)
+                )
             yield node, values[node]
             for source in node.inputs:
                 uses_left[source] -= 1
@@ -177,7 +121,19 @@ class Graph:
                     del values[source]
 
 
-def reads_first_only(node: Node, once: bool) -> list[tuple[Node, bool]]:
-    """Each input of a node, and whether the node reads no more than its first token."""
-    across_tokens = {Attention: (1, 2), Pool: (0,)}.get(type(node), ())
-    return [(source, once and slot not in across_tokens) for slot, source in enumerate(node.inputs)]
+def live_nodes(output: Node) -> tuple[Node, ...]:
+    """The nodes that the output depends on, each after its inputs."""
+    ordered: dict[Node, None] = {}
+    pending = [output]
+    while pending:
+        missing = [source for source in pending[-1].inputs if source not in ordered]
+        if missing:
+            pending.append(missing[0])
+        else:
+            ordered[pending.pop()] = None
+    return tuple(ordered)
+
+
+def _spans_tokens(node: Node, slot: int) -> bool:
+    """Whether one token of a node needs other tokens of this input."""
+    return isinstance(node, Pool) or (isinstance(node, Attention) and slot > 0)

@@ -5,188 +5,177 @@ activation, encoding) joins that population's neuron program.
 """
 
 import math
-from functools import cached_property
 
 import numpy as np
 
-from neuro.conversion import graph as ops
-from neuro.conversion.calibration import Spread
+from neuro.conversion import curves, naming, nodes
 from neuro.conversion.drafts import Draft, Fixed, Real, Sent
-from neuro.conversion.graph import Graph, Node
+from neuro.conversion.graph import Graph
+from neuro.conversion.nodes import Node
+from neuro.conversion.scales import Scales
 from neuro.network import functions
 from neuro.network.arrays import Array
-from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Code, Graded, PowersOfTwo
+from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Code
 from neuro.network.host import Feed
-from neuro.network.parts import Dense, Direct, Pooled, Projection, Role, Write, Written
+from neuro.network.parts import Bias, Dense, Direct, Pooled, Projection, Role, Write, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.readout import Readout
 from neuro.network.source import Product
+from neuro.network.tracing import Value
 
-CODES: dict[str, type[Code]] = {"binary": PowersOfTwo, "graded": Graded}
-
-# Room above the largest calibrated value, as a factor.
-_STATE_ROOM = 16
-_LEVEL_ROOM = 2
-_KEY_ROOM = 2.2
-_VALUE_ROOM = 1.25
-
-_MAX_LEVEL = 2**20
-_PROBABILITY_LEVELS = 4096
-_QUERY_FINENESS = 4  # an error in Q is multiplied by K and then exponentiated
 _TABLE_STEP = 2.0**-functions.FRACTION
-_TABLES = {"gelu": functions.gelu, "gelu_tanh": functions.gelu_tanh, "tanh": functions.tanh}
-
-
-class Weights:
-    """A linear layer's int8 synapses, which do not depend on the step of its input."""
-
-    def __init__(self, node: ops.Linear, centre: Array) -> None:
-        weight = node.weight.numpy()
-        self.scale = _positive(np.abs(weight).max(axis=1)) / SYNAPSE.limit
-        self.levels = np.rint(weight / self.scale[:, np.newaxis].astype(np.float32)).astype(np.int8)
-        self.bias = node.bias.double().numpy() + weight.astype(np.float64) @ centre
-
-
-def quantise_weights(graph: Graph, spreads: dict[Node, Spread]) -> dict[Node, Weights]:
-    return {n: Weights(n, spreads[n.inputs[0]].centre) for n in graph.nodes if isinstance(n, ops.Linear)}
+_EXPONENT_STEP = _TABLE_STEP * math.log(2)
+_PROGRAMS = {
+    "gelu": functions.gelu,
+    "gelu_tanh": functions.gelu_tanh,
+    "silu": functions.silu,
+    "tanh": functions.tanh,
+}
 
 
 class Lowering:
-    """One network, for one spike code and one step: `alpha` times each site's RMS.
-
-    Sites that send once for a sample take a step that is `once_fineness` times finer.
+    """One network, for one choice of steps.
 
     Attributes:
         observed: For each population, a node that it computes and the signal that carries it.
+        received: For each node and slot of its inputs, the signal that brings it from another population.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        spreads: dict[Node, Spread],
-        weights: dict[Node, Weights],
-        code: str,
-        alpha: float,
-        once_fineness: int,
-    ) -> None:
-        self._graph, self._spreads, self._weights = graph, spreads, weights
-        self._code, self._alpha, self._once_fineness = CODES[code], alpha, once_fineness
+    def __init__(self, graph: Graph, scales: Scales) -> None:
+        self._graph, self._scales, self._calibration = graph, scales, scales.calibration
+        self._names, self._roles = naming.names(graph), naming.roles(graph)
         self._drafts: list[Draft] = []
         self._projections: list[Projection] = []
         self._feeds: list[Feed] = []
         self._products: list[Product] = []
         self._values: dict[Node, Fixed] = {}
-        self._spikes: dict[Node, Sent] = {}
+        self._spikes: dict[Node, tuple[Sent, float]] = {}
         self._states: dict[Node, Sent] = {}
+        self._prefix = graph.signature.prefix  # until those tokens join the others
         self.observed: dict[str, tuple[Node, Sent]] = {}
+        self.received: dict[tuple[Node, int], Sent] = {}
 
         for node in graph.nodes:
             self._values[node] = self._lower(node)
         output = self._state(graph.output)
+        has_mean = self._values[graph.output].home.size > graph.output.width
         self.network = Pipeline(
             populations=tuple(draft.finish() for draft in self._drafts),
             projections=tuple(self._projections),
             signature=graph.signature,
             feeds=tuple(self._feeds),
-            readout=Readout(output.signal, self._unit(graph.output), graph.axes),
+            readout=Readout(output.signal, scales.unit(graph.output), graph.axes, has_mean),
             max_tokens=graph.max_tokens,
+            answers_at=graph.answers_at,
             products=tuple(self._products),
         )
 
     def _lower(self, node: Node) -> Fixed:
         match node:
-            case ops.Embedded():
-                draft = self._draft(node, node.name, "input")
-                self._feeds.append(Feed(draft.name, node.terms, self._unit(node)))
-                return Fixed(draft, draft.receive().saturate(STATE.limit), self._unit(node))
-            case ops.Linear():
+            case nodes.Embedded():
+                draft, unit = self._draft(node, node.name, "input"), self._scales.unit(node)
+                self._feeds.append(Feed(draft.name, node.terms, unit))
+                return Fixed(draft, draft.receive().saturate(STATE.limit), unit)
+            case nodes.Linear():
                 return self._linear(node)
-            case ops.Attention():
+            case nodes.Attention():
                 return self._attention(node)
-            case ops.Pool():
+            case nodes.Pool():
                 return self._pool(node)
-        inputs = self._gather(node)
-        x = inputs[0]
+        return self._within_neurons(node, *self._gather(node))
+
+    def _within_neurons(self, node: Node, x: Fixed, *others: Fixed) -> Fixed:
+        home, unit = x.home, self._scales.unit(node.inputs[0])
         match node:
-            case ops.Affine():
+            case nodes.Affine():
                 return x.affine(node.scale.double().numpy(), node.shift.double().numpy())
-            case ops.Add():
-                unit = self._unit(node)
-                return Fixed(
-                    x.home, (x.in_steps(unit) + inputs[1].in_steps(unit)).saturate(STATE.limit), unit
-                )
-            case ops.Norm():
-                unit = max(self._unit(node.inputs[0]), math.sqrt(node.epsilon * node.width) / 2**30)
-                epsilon = round(node.epsilon * node.width / unit**2)
-                value = functions.normalise(x.in_steps(unit).saturate(STATE.limit), node.width, epsilon)
-                return Fixed(x.home, value, math.sqrt(node.width) / 2**functions.NORM_FRACTION)
-            case ops.Softmax():
-                return self._softmax(x)
-            case ops.Activation(function="relu"):
-                unit = self._unit(node.inputs[0])
-                return Fixed(x.home, x.in_steps(unit).at_least(0).saturate(STATE.limit), unit)
-            case ops.Activation():
-                value = _TABLES[node.function](x.in_steps(_TABLE_STEP).saturate(CURRENT_LIMIT))
-                return Fixed(x.home, value, _TABLE_STEP)
+            case nodes.Add():
+                unit = self._scales.unit(node)
+                return Fixed(home, (x.in_steps(unit) + others[0].in_steps(unit)).saturate(STATE.limit), unit)
+            case nodes.Multiply():
+                other_unit = self._scales.unit(node.inputs[1])
+                return Fixed(home, x.as_state(unit) * others[0].as_state(other_unit), unit * other_unit)
+            case nodes.Norm():
+                size = node.width // node.groups
+                unit = max(unit, math.sqrt(node.epsilon * size) / 2**30)
+                state = functions.centre(x.as_state(unit), size) if node.centred else x.as_state(unit)
+                value = functions.normalise(state, round(node.epsilon * size / unit**2))
+                return Fixed(home, value, math.sqrt(size) / 2**functions.NORM_FRACTION)
+            case nodes.Softmax(log=True):
+                return Fixed(home, functions.log_softmax(_exponent(x)), _EXPONENT_STEP)
+            case nodes.Softmax():
+                return Fixed(home, functions.softmax(_exponent(x)), _TABLE_STEP)
+            case nodes.Rotary():
+                return Fixed(home, functions.rotate(x.as_state(unit), node.turns.numpy()), unit * _TABLE_STEP)
+            case nodes.Blanked():
+                self._prefix = 0
+                return Fixed(home, home.trace.place().if_less(node.tokens, 0, x.as_state(unit)), unit)
+            case nodes.Activation(function="relu"):
+                return Fixed(home, x.in_steps(unit).at_least(0).saturate(STATE.limit), unit)
+            case nodes.Activation() if node.function in _PROGRAMS:
+                value = _PROGRAMS[node.function](x.in_steps(_TABLE_STEP).saturate(CURRENT_LIMIT))
+                return Fixed(home, value, _TABLE_STEP)
+            case nodes.Activation():
+                return curves.tabulated(node.curve, x, 2 * self._scales.largest(node.inputs[0]))
         raise TypeError(f"{type(node).__name__} has no lowering")
 
-    def _linear(self, node: ops.Linear) -> Fixed:
-        source, weights = node.inputs[0], self._weights[node]
+    def _linear(self, node: nodes.Linear) -> Fixed:
+        """The step and centre of its input are folded into its weights and bias."""
+        source, weights = node.inputs[0], self._calibration.weights[node]
         shares_input = source in self._spikes
-        sent = self._centred_spikes(source)
-        draft = self._draft(
-            node, node.name or "linear", "attention projection" if node in self._around_attention else "other"
-        )
-        self._projections.append(Dense(source=sent.signal, target=draft.name, weights=weights.levels))
+        if not shares_input:
+            factor, code = self._scales.spikes(source)
+            step, centre = factor * self._calibration.grains[source], self._calibration.spreads[source].centre
+            self._spikes[source] = self._send(source, code, step, centre, spikes=True), factor
+        self.received[node, 0], factor = self._spikes[source]
+        draft = self._draft(node, self._names[node], self._roles[node], size=len(weights.levels))
+        signal, bits = self.received[node, 0].signal, self._calibration.options.weight_bits
+        self._projections.append(Dense(source=signal, target=draft.name, weights=weights.levels, bits=bits))
         self._products.append(
-            Product(draft.name, "linear", source.width, node.width, draft.once, shares_input)
+            Product(
+                draft.name, "linear", source.width, node.width, draft.once, shares_input, prefix=self._prefix
+            )
         )
-        return Fixed(draft, draft.receive_current(), weights.scale * sent.step, weights.bias)
+        return Fixed(draft, draft.receive_current(), weights.scale * factor, weights.bias)
 
-    def _attention(self, node: ops.Attention) -> Fixed:
+    def _attention(self, node: nodes.Attention) -> Fixed:
         """Centring K shifts a query's scores equally, and V's centre comes back because P sums to 1."""
-        query, key, value = node.inputs
-        heads, max_tokens = node.heads, self._graph.max_tokens
-
-        def per_head(channels: Array) -> Array:
-            return channels.reshape(heads, -1)
-
-        spread = self._spreads[query]
-        rms, largest = np.sqrt(per_head(spread.square).mean(axis=1)), per_head(spread.magnitude).max(axis=1)
-        query_step, code = self._step(rms / _QUERY_FINENESS, largest)
-        queries = self._send(query, code, np.repeat(query_step, query.width // heads), 0.0, spikes=True)
-        key_step = _KEY_ROOM * per_head(self._synapse_reach(key)).max(axis=1) / SYNAPSE.limit
-        keys = self._into_synapses(key, np.repeat(key_step, key.width // heads))
-        value_step = _VALUE_ROOM * self._synapse_reach(value) / SYNAPSE.limit
-        values = self._into_synapses(value, value_step)
+        (query, key, value), heads, group = node.inputs, node.heads, node.group
+        max_tokens, (score_step, code) = self._graph.max_tokens, self._scales.scores(node)
+        key_step, value_step = self._scales.keys(node), self._scales.values(value)
+        query_step = (score_step[:, np.newaxis] / node.by_head(key_step)).ravel()
+        queries = self._send(query, code, query_step, 0.0, spikes=True)
+        keys, values = self._into_synapses(key, key_step), self._into_synapses(value, value_step)
+        self.received |= {(node, slot): sent for slot, sent in enumerate((queries, keys, values))}
 
         scores = self._draft(node, f"{node.name}.scores", "attention product", size=heads * max_tokens)
-        scores.groups, scores.per_token = heads, True
-        logits = Fixed(
-            scores, scores.receive_current(), np.repeat(node.scale * query_step * key_step, max_tokens)
+        scores.groups, scores.per_token, scores.causal = heads, True, node.causal
+        exponent = _exponent(
+            Fixed(scores, scores.receive_current(), np.repeat(node.scale * score_step, max_tokens))
         )
-        probabilities = self._softmax(logits).spikes(
-            self._code.reaching(_PROBABILITY_LEVELS), 1 / _PROBABILITY_LEVELS
-        )
+        if node.bias:
+            scores.bias = Bias(np.rint(node.bias.table / _EXPONENT_STEP).astype(np.int32))
+            exponent += scores.receive()
+        step, code = self._scales.probabilities()
+        probabilities = Fixed(scores, functions.softmax(exponent), _TABLE_STEP).spikes(code, step)
+
         context = self._draft(node, f"{node.name}.context", "attention product")
         self._projections += [
             Write(source=keys.signal, target=scores.name),
-            Written(source=queries.signal, target=scores.name, heads=heads, holds="keys"),
+            Written(source=queries.signal, target=scores.name, heads=heads, holds="keys", group=group),
             Write(source=values.signal, target=context.name),
-            Written(source=probabilities, target=context.name, heads=heads, holds="values"),
+            Written(source=probabilities, target=context.name, heads=heads, holds="values", group=group),
         ]
+        causal = node.causal and not (scores.once and self._graph.answers_at == "last")  # which sees them all
         self._products += [
-            Product(draft.name, "attention", width, width, draft.once)
-            for draft, width in ((scores, key.width), (context, value.width))
+            Product(draft.name, "attention", width, width, draft.once, causal=causal, group=group)
+            for draft, width in ((scores, query.width), (context, node.width))
         ]
-        return Fixed(context, context.receive_current(), value_step / _PROBABILITY_LEVELS, values.centre)
+        scale, centre = (node.by_head(x).ravel() for x in (value_step * step, np.asarray(values.centre)))
+        return Fixed(context, context.receive_current(), scale, centre)
 
-    def _softmax(self, x: Fixed) -> Fixed:
-        exponent = x.in_steps(_TABLE_STEP * math.log(2)).saturate(CURRENT_LIMIT)
-        return Fixed(x.home, functions.softmax(exponent), _TABLE_STEP)
-
-    def _pool(self, node: ops.Pool) -> Fixed:
-        sent = self._state(node.inputs[0])
+    def _pool(self, node: nodes.Pool) -> Fixed:
+        self.received[node, 0] = sent = self._state(node.inputs[0])
         draft = self._draft(node, node.name)
         self._projections.append(Pooled(source=sent.signal, target=draft.name))
         total = draft.receive()
@@ -195,81 +184,55 @@ class Lowering:
         return Fixed(draft, total.saturate(CURRENT_LIMIT), sent.step)
 
     def _gather(self, node: Node) -> list[Fixed]:
-        """Bring the inputs of an elementwise node into the population that is ready last."""
+        """Bring the inputs of an elementwise node into the population that is ready last, if it will do."""
         home = max((self._values[source].home for source in node.inputs), key=self._drafts.index)
-        if home.once != (node in self._graph.once):
-            home = self._draft(node, node.name or "first")
-        inputs = []
-        for source in node.inputs:
+        groups = _groups(node)
+        if home.once != (node in self._graph.once) or (groups and home.groups not in (None, groups)):
+            home = self._draft(node, node.name or self._graph.answers_at)
+        home.groups = groups or home.groups
+        inputs: dict[Node, Fixed] = {}
+        for slot, source in enumerate(node.inputs):
             if (value := self._values[source]).home is not home:
-                sent = self._state(source)
+                self.received[node, slot] = sent = self._state(source)
+                if source in inputs:
+                    continue
                 self._projections.append(Direct(source=sent.signal, target=home.name))
                 value = Fixed(home, home.receive(), sent.step)
-            inputs.append(value)
-        return inputs
+            inputs[source] = value
+        return [inputs[source] for source in node.inputs]
 
     def _draft(self, node: Node, name: str, role: Role = "other", size: int | None = None) -> Draft:
         """A new population, with a neuron for each of a node's channels unless `size` says otherwise."""
-        name = stem = name.lstrip(".")
-        repeats = 1
-        while any(draft.name == name for draft in self._drafts):
-            repeats += 1
-            name = f"{stem}#{repeats}"
+        name = naming.unused(name.lstrip("."), {draft.name for draft in self._drafts})
         self._drafts.append(Draft(name, size or node.width, node in self._graph.once, role))
         return self._drafts[-1]
 
     def _send(self, node: Node, code: Code, step: Real, centre: Real, spikes: bool = False) -> Sent:
         value = self._values[node]
         sent = Sent((value.spikes if spikes else value.payloads)(code, step, centre), step, centre)
-        self.observed.setdefault(value.home.name, (node, sent))
+        if spikes or value.home.name not in self.observed:
+            self.observed[value.home.name] = node, sent
         return sent
 
     def _into_synapses(self, node: Node, step: Array) -> Sent:
-        return self._send(
-            node, SYNAPSE, step, self._values[node].exact_centre(step, self._spreads[node].centre)
-        )
+        centre = self._values[node].exact_centre(step, self._calibration.spreads[node].centre)
+        return self._send(node, SYNAPSE, step, centre)
 
     def _state(self, node: Node) -> Sent:
         if node not in self._states:
-            self._states[node] = self._send(node, STATE, self._unit(node), 0.0)
+            self._states[node] = self._send(node, STATE, self._scales.unit(node), 0.0)
         return self._states[node]
 
-    def _centred_spikes(self, node: Node) -> Sent:
-        if node not in self._spikes:
-            spread = self._spreads[node]
-            rms = np.sqrt(spread.square_about_centre.mean())
-            # Values that never varied in calibration, as in one sample, are scaled by their size.
-            reach = spread.reach.max() if rms > 0 else spread.magnitude.max()
-            fineness = self._once_fineness if node in self._graph.once else 1
-            step, code = self._step((rms or np.sqrt(spread.square.mean())) / fineness, reach)
-            self._spikes[node] = self._send(node, code, step, spread.centre, spikes=True)
-        return self._spikes[node]
 
-    def _step(self, rms: Array, reach: Array) -> tuple[Array, Code]:
-        """The step for a site, and the shortest code that has room for its values."""
-        step = _positive(np.maximum(self._alpha * rms, _LEVEL_ROOM * reach / _MAX_LEVEL))
-        return step, self._code.reaching(math.ceil(np.max(_LEVEL_ROOM * reach / step)))
-
-    def _synapse_reach(self, node: Node) -> Array:
-        spread = self._spreads[node]
-        return _positive(np.maximum(spread.reach, spread.magnitude.max() / 1024))
-
-    def _unit(self, node: Node) -> float:
-        """The step of a node's value as 24-bit state: a power of two."""
-        largest = float(_positive(self._spreads[node].magnitude.max()))
-        return float(2.0 ** math.ceil(math.log2(_STATE_ROOM * largest / STATE.limit)))
-
-    @cached_property
-    def _around_attention(self) -> set[Node]:
-        """The nodes that make Q, K and V, and those that read attention's output."""
-        found = {n for n in self._graph.nodes if any(isinstance(x, ops.Attention) for x in n.inputs)}
-        for node in reversed(self._graph.nodes):
-            if isinstance(node, ops.Attention) or (node in found and isinstance(node, ops.Affine)):
-                found.update(node.inputs)
-        return found
+def _exponent(x: Fixed) -> Value:
+    """What to raise 2 to, for e^x."""
+    return x.in_steps(_EXPONENT_STEP).saturate(CURRENT_LIMIT)
 
 
-def _positive(scales: Array) -> Array:
-    """Any scale will do for values that are all zero."""
-    scales = np.asarray(scales, np.float64)
-    return np.where(scales > 0, scales, scales.max() or 1.0)
+def _groups(node: Node) -> int | None:
+    """Those that a node's reductions work within. One population can have only one such grouping."""
+    if isinstance(node, nodes.Norm):
+        return node.groups
+    if isinstance(node, nodes.Rotary):
+        return node.width // 2
+    return 1 if isinstance(node, nodes.Softmax) else None

@@ -17,8 +17,8 @@ from neuro.engine.threads import parallel_map, thread_count
 from neuro.engine.ticks.draws import Streams
 from neuro.errors import InputError, MappingError, blame, require_count
 from neuro.network.arrays import Array
-from neuro.network.codes import Code
-from neuro.network.crossbar import LARGEST, MAX_AGE_S, USUAL_AGE_S, Crossbar, Periphery, drives
+from neuro.network.codes import Code, Rate
+from neuro.network.crossbar import LARGEST, MAX_AGE_S, PULSES, USUAL_AGE_S, Crossbar, Periphery, drives
 from neuro.network.network import Network
 from neuro.network.parts import Dense
 from neuro.network.pipeline import Pipeline
@@ -49,6 +49,8 @@ def program(network: Network, chip: Chip, *, age_s: float = USUAL_AGE_S, seed: i
 
     age_s, seed = float(age_s), int(seed)
     fixed = [projection for projection in network.projections if isinstance(projection, Dense)]
+    if analog.dac_bits.value == PULSES and any(isinstance(network.code(p.source), Rate) for p in fixed):
+        raise MappingError(f"{chip.name} drives its tiles with powers of two, not rates. Use another code.")
     with parallel_map(thread_count(None)) as spread:
         crossbars = dict(spread(lambda p: (p.target, _crossbar(p, analog, age_s, seed)), fixed))
     with blame(chip.name):

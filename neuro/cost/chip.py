@@ -6,9 +6,13 @@ import numpy as np
 
 from neuro.cost import mapper
 from neuro.cost.devices import Chip
+from neuro.cost.layout import Layout
 from neuro.cost.ledger import WHOLE_DEVICE, Ledger
 from neuro.cost.load import Load
 from neuro.cost.mapper import AnyRun
+from neuro.cost.pipeline.mapping import Mapping
+from neuro.cost.pipeline.usage import measure
+from neuro.cost.pipeline.work import Work
 from neuro.cost.plan import Plan
 from neuro.cost.timing import Duration, Units
 from neuro.cost.usage import Usage
@@ -26,6 +30,12 @@ def estimate(
     mapping = mapper.layout(run.network, chip, plan, run if guides_itself else guide)
     ledger = price(mapper.measure(mapping, run, chip, threads), chip)
     return _only_with(ledger, ledger.placement) if guides_itself else ledger
+
+
+def estimate_phase(work: Work, mapping: Layout, chip: Chip, threads: int) -> Ledger:
+    """A prompt's prefill or some decoding steps, on the cores that the whole network has."""
+    assert isinstance(mapping, Mapping)
+    return price(measure(mapping, work, Units(chip.time), threads), chip)
 
 
 def _only_with(ledger: Ledger, placement: dict[str, list[int]]) -> Ledger:

@@ -11,9 +11,12 @@ import numpy as np
 from neuro.cost.chip import estimate as on_chip
 from neuro.cost.devices import Chip
 from neuro.cost.ledger import Ledger
+from neuro.cost.pipeline.partition import partition
+from neuro.cost.plan import Plan
+from neuro.cost.tiling import total_cores
 from neuro.engine.run import PipelineRun
 from neuro.network.codes import Graded
-from neuro.network.parts import Population, Signal, Synaptic
+from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic
 from neuro.network.pipeline import Pipeline
 from neuro.network.program import Program, Step
 
@@ -25,6 +28,20 @@ def estimate(run: PipelineRun, chip: Chip, threads: int) -> Ledger:
     twin = run.network.derived("control", lambda: _without_spikes(run.network, sites))
     levels = run.levels | {site: np.ones_like(run.levels[site]) for site in sites}
     return on_chip(replace(run, network=twin, levels=levels), chip, threads)
+
+
+def fewest_cores(network: Pipeline, chip: Chip) -> tuple[int, int]:
+    """Those that a network needs, and those that it would need with all its weights and at 8 bits."""
+
+    def whole(projection: Projection) -> Projection:
+        if not isinstance(projection, Dense):
+            return projection
+        return replace(projection, weights=np.broadcast_to(np.int8(1), projection.weights.shape), bits=8)
+
+    notes = Plan().notes([population.name for population in network.populations])
+    twin = replace(network, projections=tuple(map(whole, network.projections)))
+    own, uncompacted = (total_cores(partition(either, chip, notes, {})) for either in (network, twin))
+    return own, uncompacted
 
 
 def _without_spikes(network: Pipeline, sites: set[Signal]) -> Pipeline:

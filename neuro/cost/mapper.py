@@ -16,6 +16,7 @@ from neuro.cost.layout import Layout, chip_hop_in_hops, require_support
 from neuro.cost.pipeline import mapping as pipeline_mapping
 from neuro.cost.pipeline import partition as pipeline_partition
 from neuro.cost.pipeline import usage as pipeline_usage
+from neuro.cost.pipeline.work import Work
 from neuro.cost.plan import Plan
 from neuro.cost.tiling import Grain, Tiling, total_cores
 from neuro.cost.timing import Duration, Units
@@ -55,7 +56,9 @@ def measure(mapping: Layout, run: AnyRun, chip: Chip, threads: int) -> Usage:
         assert isinstance(mapping, CircuitMapping)
         return circuit_usage.measure(mapping, run, Units(chip.time))
     assert isinstance(mapping, pipeline_mapping.Mapping)
-    return pipeline_usage.measure(mapping, run, Units(chip.time), threads)
+    return pipeline_usage.measure(
+        mapping, Work.of(run.network, run.levels, run.lengths), Units(chip.time), threads
+    )
 
 
 def features(network: Pipeline | Circuit, chip: Chip, plan: Plan) -> dict[str, str]:

@@ -11,6 +11,7 @@ from hashlib import sha256
 from types import FunctionType
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -24,30 +25,32 @@ from neuro.network.program import Program, Step
 _LANES = 8
 
 
-def run_program(
-    program: Program,
-    inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    parameters: Array,
-    constants: Array,
-    lengths: Array,
-) -> int:
-    """Fill the outputs, and return the number of saturations.
+class Compiled:
+    """A program with one population's numbers. Parameters are `[parameters, groups, neurons]`."""
 
-    Inputs and outputs are `[tokens, groups, neurons]`, and parameters `[parameters, groups, neurons]`.
-    The first input has the neurons in use; the others may have more. `lengths` is that of each
-    token's sample.
-    """
-    arrays = (parameters, constants, *inputs, *outputs)
-    return _compiled(program, tuple(array.dtype.str for array in arrays))(arrays, lengths)
+    def __init__(self, program: Program, parameters: Array, constants: Sequence[int]) -> None:
+        self._program, self._numbers = program, (parameters, np.array(constants, np.int64))
+        self._kernels: dict[tuple[Any, ...], Callable[[Any, Array], int]] = {}
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array], facts: Array) -> int:
+        """Fill the outputs, and return the number of saturations.
+
+        Inputs and outputs are `[tokens, groups, neurons]`, and may have neurons to spare. Each token's
+        `facts` are its sample's length, its position, and the neurons in use in each group.
+        """
+        arrays = (*self._numbers, *inputs, *outputs)
+        dtypes = tuple(array.dtype for array in arrays)
+        if dtypes not in self._kernels:
+            self._kernels[dtypes] = _compiled(self._program, tuple(dtype.str for dtype in dtypes))
+        return self._kernels[dtypes](arrays, facts)
 
 
-def _each_group(arrays: Any, lengths: Array) -> int:
-    tokens, groups, neurons = arrays[2].shape
+def _each_group(arrays: Any, facts: Array) -> int:
     saturations = 0
-    for token in range(tokens):
-        for group in range(groups):
-            saturations += _run_group(arrays, (token, group, lengths[token], neurons))
+    for token in range(len(facts)):
+        length, position, neurons = facts[token, 0], facts[token, 1], facts[token, 2]
+        for group in range(arrays[2].shape[1]):
+            saturations += _run_group(arrays, (token, group, length, position, neurons))
     return saturations
 
 
@@ -80,7 +83,8 @@ class _GroupWriter:
             kinds, cgutils.unpack_tuple(builder, arrays), strict=True
         )
         self.inputs, self.outputs = signals[: -len(program.outputs)], signals[-len(program.outputs) :]
-        self.token, self.group, self.length, self.neurons = cgutils.unpack_tuple(builder, place)
+        self.token, self.group, length, position, self.neurons = cgutils.unpack_tuple(builder, place)
+        self.facts = {"length": length, "position": position}
         self.shared: dict[int, Any] = {}  # the values that are the same for the whole group, in one lane
         self.counted: set[int] = set()
         self.saturations = {lanes: self._variable(0, lanes) for lanes in (1, _LANES)}
@@ -155,8 +159,8 @@ class _GroupWriter:
             return vector.splat(I64, step.value, lanes)
         if step.operator == "constant":
             return self._load(self.constants, lanes, I64(step.value))
-        if step.operator == "length":
-            return builder.insert_element(vector.splat(I64, 0, 1), self.length, I32(0))
+        if step.operator in self.facts:
+            return builder.insert_element(vector.splat(I64, 0, 1), self.facts[step.operator], I32(0))
         if step.operator == "lookup":
             return self._lookup(step.table, operands[0])
         result = _operate(builder, step.operator, operands)

@@ -11,7 +11,7 @@ import numpy as np
 from neuro.engine.run import Counts, PipelineRun, Spikes, dense_macs, sample_rows
 from neuro.engine.tiles import Tiles
 from neuro.network.arrays import Array
-from neuro.network.codes import PowersOfTwo
+from neuro.network.codes import PowersOfTwo, Rate
 from neuro.network.host import Tokens
 from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write
 from neuro.network.pipeline import Pipeline
@@ -34,7 +34,7 @@ def simulate(network: Pipeline, tokens: Tokens, record: Collection[str], seed: i
     for sample in samples:
         sample.run()
 
-    levels = {signal: _stack(signal, samples) for signal in samples[0].history}
+    levels = {signal: _stack(network[signal.population], signal, samples) for signal in samples[0].history}
     layers = {
         p.name: Counts(
             dense_macs(network, p.name, lengths), **sum((s.counts[p.name] for s in samples), Counter())
@@ -86,7 +86,10 @@ class _Sample:
                 self._update(population, slot - int(self.timetable.start[population.name][0]), beat)
 
     def _deliver(self, projection: Projection, token: int, ticks_left: int, tick: int) -> None:
-        code = self.network.code(projection.source)
+        code, place = (
+            self.network.code(projection.source),
+            self._place(self.network[projection.target], token),
+        )
         if ticks_left == code.ticks - 1:
             self.unsent[projection] = self.waiting[projection].popleft()
         events = self.unsent[projection]
@@ -94,32 +97,37 @@ class _Sample:
             # A neuron fires when what it has left to send is over two thirds of this tick's worth.
             events = np.sign(events) * (3 * np.abs(events) > 2 << ticks_left)
             self.unsent[projection] = self.unsent[projection] - (events << ticks_left)
+        elif isinstance(code, Rate):
+            events = np.sign(events) * (np.abs(events) > ticks_left)
 
         if isinstance(projection, Write):
             self.written[projection.target].append(events)
             return
-        arrived = self._integrate(projection, events, tick) if isinstance(projection, Synaptic) else events
+        arrived = (
+            self._integrate(projection, events, place, tick) if isinstance(projection, Synaptic) else events
+        )
         if tiles := Tiles.of(self.network, projection):
             arrived = events  # they gather at the tiles' rows
         doubling = 2 if isinstance(code, PowersOfTwo) else 1
         self.sums[projection] = doubling * self.sums.get(projection, np.zeros_like(arrived)) + arrived
         if tiles and ticks_left == 0:
             sums, clipped = tiles.read_plainly(
-                self.sums[projection][np.newaxis], np.array([token]), self.seed
+                self.sums[projection][np.newaxis], np.array([place]), self.seed
             )
             self.sums[projection] = sums[0]
             self.counts[projection.target]["saturations"] += clipped
         self.listening.add(projection.target)
-        if isinstance(projection, Synaptic) and (projection.source, token, ticks_left) not in self.spiked:
-            self.spiked.add((projection.source, token, ticks_left))
+        if isinstance(projection, Synaptic) and (projection.source, place, ticks_left) not in self.spiked:
+            self.spiked.add((projection.source, place, ticks_left))
             self.counts[projection.source.population]["spikes"] += int(np.count_nonzero(events))
 
-    def _integrate(self, projection: Synaptic, events: Array, tick: int) -> Array:
+    def _integrate(self, projection: Synaptic, events: Array, place: int, tick: int) -> Array:
         """Pass each spike through its row of synapses."""
         if isinstance(projection, Dense):
             synapses = projection.synapses()
         else:
-            synapses = projection.synapses(np.array(self.written[projection.target]))
+            seen = place + 1 if self.network.looks_back(projection.target) else self.length
+            synapses = projection.synapses(np.array(self.written[projection.target][:seen]))
         heads, fan_in, fan_out = synapses.shape
         source = self.network[projection.source.population]
         arrived = np.zeros((heads, fan_out), np.int64)
@@ -132,34 +140,43 @@ class _Sample:
                 self.events[source.name].append((tick, address, events[neuron]))
         return arrived.ravel()
 
+    def _place(self, population: Population, token: int) -> int:
+        """The position of a token that is counted among those which the population takes."""
+        return self.length - 1 if population.once and self.network.answers_at == "last" else token
+
     def _update(self, population: Population, token: int, beat: int) -> None:
         lengths, name = self.timetable.lengths, population.name
         has_token = 0 <= token < population.tokens(lengths)[0]
         phases = [self.timetable.phase_tick(phase) for phase in range(len(population.program.work))]
         hears_host = name in self.fed and beat == self.timetable.window - 1
         if name in self.listening or (has_token and (hears_host or beat in phases)):
-            self.counts[name]["neuron_updates"] += int(population.in_use(lengths)[0])
+            seen = np.array([self._place(population, token) + 1]) if population.causal else lengths
+            self.counts[name]["neuron_updates"] += int(population.in_use(seen)[0])
         if has_token and beat == phases[-1]:
             self._compute(population, token)
 
     def _compute(self, population: Population, token: int) -> None:
-        name, groups = population.name, population.groups
-        inputs = [self.fed[name][token]] if name in self.fed else []
+        name, groups, place = population.name, population.groups, self._place(population, token)
+        inputs = [self.fed[name][place]] if name in self.fed else []
         inputs += [self.sums.pop(p) for p in self.network.into(name) if not isinstance(p, Write)]
         inputs = [values.reshape(groups, -1) for values in inputs]
+        if population.bias:
+            inputs.append(population.bias.at(np.array([place]), inputs[0].shape[1])[0])
         parameters = population.parameters.reshape(-1, groups, population.size // groups)
         outputs, saturations = population.program.evaluate(
-            inputs, parameters[..., : inputs[0].shape[1]], population.constants, self.length
+            inputs, parameters[..., : inputs[0].shape[1]], population.constants, self.length, place
         )
         self.counts[name]["saturations"] += saturations
         for index, levels in enumerate(outputs):
             self.history[Signal(name, index)].append(levels)
         for projection in self.network.out_of(name):
-            if token < self.timetable.carried(projection)[0]:
+            if not self.network.narrows(projection) or place == self._place(
+                self.network[projection.target], 0
+            ):
                 self.waiting[projection].append(outputs[projection.source.output].ravel())
 
 
-def _stack(signal: Signal, samples: list[_Sample]) -> Array:
+def _stack(population: Population, signal: Signal, samples: list[_Sample]) -> Array:
     rows = [levels for sample in samples for levels in sample.history[signal]]
-    widest = max(levels.shape[1] for levels in rows)
+    widest = int(population.in_use(np.array([s.length for s in samples])).max()) // population.groups
     return np.array([np.pad(levels, ((0, 0), (0, widest - levels.shape[1]))).ravel() for levels in rows])

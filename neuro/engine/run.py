@@ -11,7 +11,7 @@ from neuro.errors import NotRecordedError
 from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import require_room
 from neuro.network.host import Tokens, offsets, positions
-from neuro.network.parts import Projection, Signal, Synaptic
+from neuro.network.parts import Signal, Synaptic
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
@@ -161,14 +161,6 @@ def sample_rows(lengths: Array) -> Iterator[slice]:
         yield slice(start, start + length)
 
 
-def levels_on(
-    network: Pipeline, projection: Projection, levels: dict[Signal, Array], lengths: Array
-) -> Array:
-    """The rows of a signal that a projection carries: all of them, or each sample's first."""
-    sent = levels[projection.source]
-    return sent[offsets(lengths)] if network.narrows(projection) else sent
-
-
 def spikes_on(
     network: Pipeline,
     projection: Synaptic,
@@ -181,7 +173,7 @@ def spikes_on(
     With `most`, they are those of that many of the first neurons.
     """
     code, source = network.code(projection.source), network[projection.source.population]
-    sent = levels_on(network, projection, levels, timetable.lengths)
+    sent = timetable.on(projection, levels[projection.source])
     train = code.train(sent[:, :most]).swapaxes(0, 1)
     rows, ticks, columns = np.nonzero(train)
     carried = timetable.carried(projection)

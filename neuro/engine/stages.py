@@ -3,140 +3,215 @@
 It gives the same levels, spikes and counts as `reference`, which the tests hold it to.
 """
 
-from collections.abc import Callable, Collection
-from functools import partial
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from neuro.engine.compiler import run_program
-from neuro.engine.run import (
-    Counts,
-    PipelineRun,
-    dense_macs,
-    levels_on,
-    recorded,
-    sample_rows,
-)
-from neuro.engine.synapses import TILE_TOKENS, Panels, spikes_per_neuron
-from neuro.engine.threads import parallel_map
+from neuro.engine.compiler import Compiled
+from neuro.engine.counting import counts
+from neuro.engine.run import PipelineRun, recorded, sample_rows
+from neuro.engine.synapses import TILE_TOKENS, Panels
+from neuro.engine.threads import Mapper, parallel_map
 from neuro.engine.tiles import Tiles
 from neuro.network.arrays import Array
-from neuro.network.host import Tokens, offsets, positions
-from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Synaptic, Write, Written
+from neuro.network.host import Tokens, offsets
+from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Write, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 _BLOCK_TOKENS = 96  # a block's sums are still in cache when its program reads them
 
+Memory = dict[str, Panels]  # the keys or values that each population holds of a text
+
 
 def simulate(
     network: Pipeline, tokens: Tokens, record: Collection[str], threads: int, seed: int = 0
 ) -> PipelineRun:
-    lengths = tokens.lengths
-    timetable = Timetable(network, lengths)
-    levels: dict[Signal, Array] = {}
-    layers: dict[str, Counts] = {}
+    batch = Batch(network, tokens, seed)
     with parallel_map(threads) as spread:
-        for population in network.populations:
-            stage = _Stage(network, population, tokens, levels, seed)
-            done = spread(lambda block: block(), stage.blocks(threads))
-            synops, saturations = map(sum, zip(*done, strict=True))
-            levels |= stage.outputs
-            layers[population.name] = Counts(
-                dense_macs=dense_macs(network, population.name, lengths),
-                synops=synops,
-                spikes=_spikes_from(network, population.name, levels, lengths),
-                neuron_updates=int(timetable.updates(population).sum()),
-                saturations=saturations,
+        levels = dict(batch.signals(spread, threads))
+        layers = {
+            population.name: counted
+            for population, counted in zip(
+                network.populations,
+                spread(lambda p: counts(p, batch.timetable, levels, batch.saturations), network.populations),
+                strict=True,
             )
-    spikes = {name: recorded(network, name, levels, timetable) for name in record}
+        }
+    spikes = {name: recorded(network, name, levels, batch.timetable) for name in record}
     return PipelineRun.of(network, tokens, levels, layers, spikes)
 
 
-def _spikes_from(network: Pipeline, name: str, levels: dict[Signal, Array], lengths: Array) -> int:
-    return sum(
-        int(spikes_per_neuron(levels_on(network, p, levels, lengths), network.code(p.source)).sum())
-        for p in network.spiking(name)
-    )
+@dataclass(eq=False)
+class Batch:
+    """Tokens on their way through a network.
+
+    Attributes:
+        memory: With it, the tokens are one sample that goes on from the text which it holds.
+        levels: Each signal, from when it is made until its last reader has it.
+    """
+
+    network: Pipeline
+    tokens: Tokens
+    seed: int = 0
+    memory: Memory | None = None
+    levels: dict[Signal, Array] = field(default_factory=dict)
+    saturations: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.timetable = Timetable(self.network, self.tokens.lengths, self.tokens.past)
+        self._facts: dict[tuple[bool, bool, bool, int], Array] = {}
+
+    def signals(self, spread: Mapper = map, threads: int = 1) -> Iterator[tuple[Signal, Array]]:
+        """Every signal's `[tokens, neurons]` levels, in the order that they are made."""
+        network = self.network
+        for stage in network.derived("stages", lambda: [_Stage(network, p) for p in network.populations]):
+            made = stage.run(self, spread, threads)
+            self.levels |= made
+            yield from made.items()
+            for signal in stage.reads_last:
+                del self.levels[signal]
+
+    def answer(self, spread: Mapper = map, threads: int = 1) -> Array:
+        """The levels of the output alone."""
+        wanted = self.network.readout.source
+        return next(levels for signal, levels in self.signals(spread, threads) if signal == wanted)
+
+    def facts(self, population: Population) -> Array:
+        """Those of each token that the population takes, as a compiled program wants them."""
+        kind = population.once, population.causal, population.per_token, population.size // population.groups
+        if kind not in self._facts:
+            timetable = self.timetable
+            lengths = np.repeat(timetable.contexts, population.tokens(timetable.lengths))
+            in_each_group = timetable.in_use(population) // population.groups
+            self._facts[kind] = np.stack([lengths, timetable.places(population), in_each_group], axis=1)
+        return self._facts[kind]
 
 
 class _Stage:
-    """One population's work on a batch. Its blocks touch separate rows, so they can run side by side."""
+    """One population, made ready to run. Blocks of tokens touch separate rows, so they run side by side."""
 
-    def __init__(
-        self,
-        network: Pipeline,
-        population: Population,
-        tokens: Tokens,
-        levels: dict[Signal, Array],
-        seed: int,
-    ) -> None:
-        self.network, self.population, self.levels, self.lengths = network, population, levels, tokens.lengths
-        self.row_lengths = np.repeat(self.lengths, population.tokens(self.lengths))
-        self.tiles, self.seed = Tiles.of(network, network.synapses(population.name)), seed
-        self.places = positions(population.tokens(self.lengths))
-        self.parameters = population.parameters.reshape(
-            -1, population.groups, population.size // population.groups
+    def __init__(self, network: Pipeline, population: Population) -> None:
+        name, groups = population.name, population.groups
+        self.population, self.max_tokens = population, network.max_tokens
+        self.feeds = [feed for feed in network.feeds if feed.target == name]
+        self.arriving = [p for p in network.into(name) if not isinstance(p, Write)]
+        self.synapses = synapses = network.synapses(name)
+        self.tiles = Tiles.of(network, synapses)
+        self.fixed = (
+            Panels.pack(synapses.synapses()) if isinstance(synapses, Dense) and not self.tiles else None
         )
-        self.constants = np.array(population.constants, np.int64)
-
-        fed = [feed.levels(tokens) for feed in network.feeds if feed.target == population.name]
-        self.inputs: list[tuple[Projection | None, Array]] = [
-            *((None, rows[offsets(self.lengths)] if population.once else rows) for rows in fed),
-            *((p, self._sent(p)) for p in network.into(population.name) if not isinstance(p, Write)),
-        ]
-        shape = len(self.row_lengths), int(population.in_use(self.lengths).max())
-        self.outputs = {
-            Signal(population.name, index): np.zeros(shape, np.int16 if code.bits <= 16 else np.int32)
+        self.writer = network.writer(name) if isinstance(synapses, Written) else None
+        self.is_causal = network.looks_back(name)
+        parameters = population.parameters.reshape(-1, groups, population.size // groups)
+        self.program = Compiled(population.program, parameters, population.constants)
+        self.dtypes = {
+            Signal(name, index): np.int16 if code.bits <= 16 else np.int32
             for index, code in enumerate(population.outputs)
         }
-
-    def _sent(self, projection: Projection) -> Array:
-        sent = levels_on(self.network, projection, self.levels, self.lengths)
-        if isinstance(projection, Pooled):
-            return np.add.reduceat(sent, offsets(self.lengths), dtype=np.int64)
-        return sent
-
-    def blocks(self, threads: int) -> list[Callable[[], tuple[int, int]]]:
-        """Jobs that each fill some rows, and return their synaptic operations and saturations."""
-        synapses = self.network.synapses(self.population.name)
-        if isinstance(synapses, Written):
-            written = self.levels[self.network.writer(synapses.target)]
-            samples = zip(
-                sample_rows(self.population.tokens(self.lengths)), sample_rows(self.lengths), strict=True
+        order = [p.name for p in network.populations]
+        self.reads_last = {
+            signal
+            for signal in (p.source for p in network.into(name))
+            if name
+            == max(
+                (p.target for p in network.out_of(signal.population) if p.source == signal), key=order.index
             )
-            return [partial(self._run_sample, rows, synapses.synapses(written[own])) for rows, own in samples]
-        panels = (
-            self.network.derived(synapses, partial(_pack, synapses)) if synapses and not self.tiles else None
+        }
+
+    def run(self, batch: Batch, spread: Mapper, threads: int) -> dict[Signal, Array]:
+        population, timetable, facts = self.population, batch.timetable, batch.facts(self.population)
+        fed = (feed.levels(batch.tokens) for feed in self.feeds)
+        inputs: list[tuple[Projection | None, Array]] = [
+            *((None, rows[timetable.answers] if population.once else rows) for rows in fed),
+            *((projection, _sent(batch, projection)) for projection in self.arriving),
+        ]
+        neurons = (
+            population.groups * int(timetable.contexts.max()) if population.per_token else population.size
         )
-        rows = len(self.row_lengths)
-        count = threads * -(-rows // (threads * _BLOCK_TOKENS))
-        size = TILE_TOKENS * -(-rows // (count * TILE_TOKENS))
-        return [partial(self._run, slice(start, start + size), panels) for start in range(0, rows, size)]
+        outputs = {signal: np.zeros((len(facts), neurons), dtype) for signal, dtype in self.dtypes.items()}
 
-    def _run_sample(self, rows: slice, synapses: Array) -> tuple[int, int]:
-        return self._run(rows, Panels.pack(synapses))
+        def run_block(block: tuple[slice, Array | None]) -> int:
+            rows, written = block
+            arrived, clipped = self._arrive(batch, inputs, rows, written)
+            filled = [levels[rows].reshape(*arrived[0].shape[:2], -1) for levels in outputs.values()]
+            return clipped + self.program.run(arrived, filled, facts[rows])
 
-    def _run(self, rows: slice, panels: Panels | None) -> tuple[int, int]:
-        lengths = self.row_lengths[rows]
-        shape = len(lengths), self.population.groups, -1
-        inputs, synops, clipped = [], 0, 0
-        for projection, sent in self.inputs:
-            arrived = sent[rows]
-            if self.tiles and isinstance(projection, Dense):
-                synops = int(spikes_per_neuron(arrived, self.tiles.code) @ self.tiles.fan_out)
-                arrived, clipped = self.tiles.read(arrived, self.places[rows], self.seed)
-            elif panels and isinstance(projection, Synaptic):
-                heads, fan_in = panels.fan_out.shape
-                spikes = spikes_per_neuron(arrived, self.network.code(projection.source))
-                synops = int(np.vdot(spikes.reshape(heads, -1)[:, :fan_in], panels.fan_out))
-                arrived = panels.currents(arrived.reshape(len(lengths), heads, -1)[..., :fan_in])
-            inputs.append(arrived.reshape(shape))
-        outputs = [levels[rows].reshape(shape) for levels in self.outputs.values()]
-        return synops, clipped + run_program(
-            self.population.program, inputs, outputs, self.parameters, self.constants, lengths
-        )
+        blocks = list(self._blocks(batch, threads))
+        batch.saturations[population.name] += sum((spread if blocks[1:] else map)(run_block, blocks))
+        return outputs
+
+    def _blocks(self, batch: Batch, threads: int) -> Iterator[tuple[slice, Array | None]]:
+        """Runs of rows, each with its sample's keys or values if the population has any."""
+        lengths = batch.timetable.lengths
+        taken = self.population.tokens(lengths)
+        if not self.writer:
+            yield from ((rows, None) for rows in _even_blocks(0, int(taken.sum()), threads))
+            return
+        written = batch.levels[self.writer]
+        if batch.memory is not None:
+            self._remember(batch.memory, written, batch.tokens.past)
+        for rows, own in zip(sample_rows(taken), sample_rows(lengths), strict=True):
+            for block in _even_blocks(rows.start, rows.stop, 1 if lengths[1:].size else threads):
+                yield block, written[own]
+
+    def _remember(self, memory: Memory, written: Array, past: int) -> None:
+        assert isinstance(self.synapses, Written)
+        synapses, name = self.synapses.distinct(written), self.population.name
+        (heads, inputs, neurons), holds_keys = synapses.shape, self.synapses.holds == "keys"
+        if name not in memory:
+            shape = (inputs, self.max_tokens) if holds_keys else (self.max_tokens, neurons)
+            memory[name] = Panels.empty(heads, *shape)
+        memory[name].write(synapses, *((0, past) if holds_keys else (past, 0)))
+
+    def _arrive(
+        self, batch: Batch, inputs: list[tuple[Projection | None, Array]], rows: slice, written: Array | None
+    ) -> tuple[list[Array], int]:
+        """The program's inputs for a block, and the ADCs that clipped."""
+        population, facts = self.population, batch.facts(self.population)[rows]
+        arrived, clipped = [], 0
+        for projection, sent in inputs:
+            levels = sent[rows]
+            if isinstance(projection, Written):
+                seen = int(facts[-1, 1] + 1 if self.is_causal else facts[-1, 0])
+                levels = self._attend(projection, levels, seen, batch.memory, written)
+            elif self.tiles and projection is self.synapses:
+                levels, clipped = self.tiles.read(levels, facts[:, 1], batch.seed)
+            elif self.fixed and projection is self.synapses:
+                levels = self.fixed.padded_currents(levels[:, np.newaxis], population.size)
+                if population.groups > 1:
+                    levels = np.ascontiguousarray(levels[..., : population.size])
+            arrived.append(levels.reshape(len(facts), population.groups, -1))
+        if population.bias:
+            arrived.append(population.bias.at(facts[:, 1], int(facts[-1, 2])))
+        return arrived, clipped
+
+    def _attend(
+        self, projection: Written, levels: Array, seen: int, memory: Memory | None, written: Array | None
+    ) -> Array:
+        """Currents through the first `seen` keys or values, beyond which this block needs none."""
+        if memory is None:
+            assert written is not None
+            panels = Panels.pack(projection.distinct(written[:seen]))
+        else:
+            panels = memory[projection.target]
+        by_head = levels.reshape(len(levels), projection.heads, -1)
+        if projection.holds == "keys":
+            return panels.padded_currents(by_head, seen)
+        return panels.currents(by_head[..., :seen])
 
 
-def _pack(projection: Dense) -> Panels:
-    return Panels.pack(projection.synapses())
+def _sent(batch: Batch, projection: Projection) -> Array:
+    levels = batch.levels[projection.source]
+    if isinstance(projection, Pooled):
+        return np.add.reduceat(levels, offsets(batch.timetable.lengths), dtype=np.int64)
+    return batch.timetable.on(projection, levels)
+
+
+def _even_blocks(start: int, stop: int, threads: int) -> Iterator[slice]:
+    """Whole tiles of tokens, in a number of blocks that the threads can share."""
+    count = threads * -(-(stop - start) // (threads * _BLOCK_TOKENS))
+    size = TILE_TOKENS * -(-(stop - start) // (count * TILE_TOKENS))
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))

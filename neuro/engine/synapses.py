@@ -8,6 +8,7 @@ multiply-and-add instruction for 16 synapses, twice what a float32 instruction d
 tokens by 16 neurons stays in registers, and weights are laid out in the order that it reads them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,63 +38,84 @@ class Panels:
     fan_out: Array  # `[heads, pre]`: the non-zero weights that leave each input
 
     @classmethod
+    def empty(cls, heads: int, inputs: int, neurons: int) -> "Panels":
+        shape = heads, -(-neurons // _TILE_NEURONS), -(-inputs // 2), 2 * _TILE_NEURONS
+        return cls(np.zeros(shape, np.int8), neurons, np.zeros((heads, inputs), np.int64))
+
+    @classmethod
     def pack(cls, synapses: Array) -> "Panels":
         """From `[heads, pre, post]`."""
-        heads, inputs, neurons = synapses.shape
-        shape = heads, -(-neurons // _TILE_NEURONS), -(-inputs // 2), 2 * _TILE_NEURONS
-        panels = cls(np.zeros(shape, np.int8), neurons, np.zeros((heads, inputs), np.int64))
-        _pack(synapses, panels.weights, panels.fan_out)
+        panels = cls.empty(*synapses.shape)
+        panels.write(synapses, 0, 0)
         return panels
+
+    def write(self, synapses: Array, first_input: int, first_neuron: int) -> None:
+        """Fill a part that is still empty."""
+        _pack(synapses, first_input, first_neuron, self.weights, self.fan_out)
 
     def currents(self, levels: Array) -> Array:
         """int64 `[tokens, heads, post]` from `[tokens, heads, pre]`."""
+        return np.ascontiguousarray(self.padded_currents(levels, self.neurons)[..., : self.neurons])
+
+    def padded_currents(self, levels: Array, neurons: int) -> Array:
+        """The same for the first neurons, with some to spare.
+
+        Levels may stop short of the last inputs, and several of their heads may share one of ours.
+        """
         if levels.dtype != np.int16:
             # Wide levels are rare, so the high half is nearly always silent and costs nothing.
             high = (levels + (1 << (_LOW_BITS - 1))) >> _LOW_BITS
-            low = self.currents((levels - (high << _LOW_BITS)).astype(np.int16))
-            return low + (self.currents(high.astype(np.int16)) << _LOW_BITS) if high.any() else low
+            sums = self.padded_currents((levels - (high << _LOW_BITS)).astype(np.int16), neurons)
+            if len(wide := np.flatnonzero(high.any(axis=(1, 2)))):
+                sums[wide] += self.padded_currents(high[wide].astype(np.int16), neurons) << _LOW_BITS
+            return sums
         tokens, heads, inputs = levels.shape
-        _, panels, pairs, _ = self.weights.shape
-        rows = -(-tokens // TILE_TOKENS) * TILE_TOKENS
-        padded = np.zeros((rows, heads, 2 * pairs), np.int16)
-        padded[:tokens, :, :inputs] = levels
-        sums = np.zeros((rows, heads, panels * _TILE_NEURONS), np.int64)
+        padded = np.zeros((tokens, heads, inputs + inputs % 2), np.int16)
+        padded[..., :inputs] = levels
+        sums = np.zeros((tokens, heads, neurons + -neurons % _TILE_NEURONS), np.int64)
         _multiply(padded, self.weights, sums)
-        return np.ascontiguousarray(sums[:tokens, :, : self.neurons])
+        return sums
 
 
 @kernel
-def _pack(synapses: Array, weights: Array, fan_out: Array) -> None:
+def _pack(synapses: Array, first_input: int, first_neuron: int, weights: Array, fan_out: Array) -> None:
     heads, inputs, neurons = synapses.shape
     for head in range(heads):
-        for first in range(0, neurons, _TILE_NEURONS):
-            panel = weights[head, first // _TILE_NEURONS]
-            for axon in range(inputs):
-                pair, used = panel[axon // 2, axon % 2 :], 0
-                for lane, weight in enumerate(synapses[head, axon, first : first + _TILE_NEURONS]):
+        start = 0
+        while start < neurons:
+            panel, first_lane = divmod(first_neuron + start, _TILE_NEURONS)
+            stop = start + _TILE_NEURONS - first_lane
+            for row in range(inputs):
+                axon, used = first_input + row, 0
+                pair = weights[head, panel, axon // 2, 2 * first_lane + axon % 2 :]
+                for lane, weight in enumerate(synapses[head, row, start:stop]):
                     pair[2 * lane] = weight
                     used += weight != 0
                 fan_out[head, axon] += used
+            start = stop
 
 
 @kernel
 def _multiply(levels: Array, weights: Array, sums: Array) -> None:
-    heads, panels, pairs, _ = weights.shape
+    tokens, heads, inputs = levels.shape
+    in_tiles, pairs = tokens - tokens % TILE_TOKENS, inputs // 2
     for head in range(heads):
-        for first in range(0, pairs, _SAFE_PAIRS):
-            last = min(first + _SAFE_PAIRS, pairs)
-            for panel in range(panels):  # 8 KB of weights, which stay in the first cache for all tokens
-                for token in range(0, levels.shape[0], TILE_TOKENS):
-                    _add_tile(levels, weights, sums, (token, head, panel, first, last))
+        shared = head // (heads // len(weights))
+        for panel in range(sums.shape[2] // _TILE_NEURONS):
+            for first in range(0, pairs, _SAFE_PAIRS):  # 8 KB of weights, which stay in the first cache
+                last = min(first + _SAFE_PAIRS, pairs)
+                for token in range(0, in_tiles, TILE_TOKENS):
+                    _add_tile(levels, weights, sums, (token, head, shared, panel, first, last))
+                for token in range(in_tiles, tokens):
+                    _add_row(levels, weights, sums, (token, head, shared, panel, first, last))
 
 
-@instruction
-def _add_tile(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) -> Any:
-    """Add what pairs `first` to `last` of the inputs bring to one tile of `sums`."""
+def _adding(height: int) -> Callable[..., Any]:
+    """An instruction that adds what pairs `first` to `last` of the inputs bring to a tile of `sums`."""
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        token, head, panel, first, last = cgutils.unpack_tuple(builder, values[3])
-        tokens = [builder.add(token, I64(row)) for row in range(TILE_TOKENS)]
+        token, head, shared, panel, first, last = cgutils.unpack_tuple(builder, values[3])
+        tokens = [builder.add(token, I64(row)) for row in range(height)]
         halves = range(_TILE_NEURONS // _LANES)
         tile = [
             [cgutils.alloca_once_value(builder, vector.splat(I32, 0, _LANES)) for _ in halves] for _ in tokens
@@ -104,7 +126,7 @@ def _add_tile(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) ->
 
         with cgutils.for_range(builder, last, start=first) as loop:
             columns = [
-                vector.load(builder, at(1, head, panel, loop.index, I64(2 * _LANES * half)), I8, 2 * _LANES)
+                vector.load(builder, at(1, shared, panel, loop.index, I64(2 * _LANES * half)), I8, 2 * _LANES)
                 for half in halves
             ]
             for row, totals in zip(tokens, tile, strict=True):
@@ -122,7 +144,14 @@ def _add_tile(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) ->
                 wide = vector.resize(builder, builder.load(total), I64)
                 vector.store(builder, pointer, builder.add(vector.load(builder, pointer, I64, _LANES), wide))
 
-    return types.void(levels, weights, sums, place), write
+    @instruction
+    def add(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) -> Any:
+        return types.void(levels, weights, sums, place), write
+
+    return add
+
+
+_add_tile, _add_row = _adding(TILE_TOKENS), _adding(1)
 
 
 def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
@@ -136,7 +165,7 @@ def spikes_per_neuron(levels: Array, code: Code) -> Array:
     """The spikes of each column of `[tokens, neurons]`."""
     if isinstance(code, PowersOfTwo):
         return _count_digits(levels)
-    return np.asarray(np.count_nonzero(levels, axis=0))
+    return np.asarray(code.spikes(levels).sum(axis=0))
 
 
 @instruction

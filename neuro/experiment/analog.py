@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from neuro import api
@@ -15,7 +14,6 @@ from neuro.experiment.study import Study
 from neuro.network.arrays import Array
 from neuro.network.pipeline import Pipeline
 from neuro.network.programmed import Programmed
-from neuro.network.readout import as_rows
 from neuro.report.progress import Progress
 from neuro.report.wording import duration
 
@@ -52,13 +50,10 @@ class Ageing:
             for age in self._ages[1:]:
                 with progress.step(f"{chip.name} at {duration(age)}", total=len(self._study.data)) as step:
                     programmed = self._program(name, age)
-                    for batch in self._study.data.batches():
-                        inputs = self._study.source.arguments(batch.inputs)
+                    for inputs, labels in self._study.batches(programmed):
                         with self._clock.timing("source"):
                             expected = self._study.source.output(inputs)
-                        step.advance(
-                            len(self._score(name, programmed, inputs, expected, batch.labels).lengths)
-                        )
+                        step.advance(len(self._score(name, programmed, inputs, expected, labels).lengths))
                     del programmed  # before the next is made
 
     def summary(self) -> dict[str, dict[str, Any]]:
@@ -77,9 +72,8 @@ class Ageing:
     ) -> PipelineRun:
         with self._clock.timing("simulate"):
             run = api.simulate(programmed, inputs)
-        rows = partial(as_rows, axes=programmed.readout.axes, tokens=programmed.unpad(inputs))
         key = name, programmed.age_s
-        self._qualities[key].add(rows(run.output), None if expected is None else rows(expected), labels)
+        self._qualities[key].add_run(run, programmed.unpad(inputs), expected, labels)
         self._saturations[key] += run.activity.saturations
         return run
 

@@ -34,10 +34,11 @@ class CircuitStudy:
         self._announce: Callable[[str], None] = lambda _: None
         experiment.refuse_overrides(("convert", "calibration"), "this network is already spiking")
         self._data = data.read_section(experiment, "data") if self.settings.data else None
-        if isinstance(self._data, data.Texts):
+        if self._data is not None and not isinstance(self._data, data.Arrays):
             with experiment.document.blame("data", "path"):
                 raise InputError(
-                    "this network takes spikes, not text. Give an .npz of [samples, ticks, neurons]."
+                    "this network takes spikes, not text or images. Give an .npz of [samples, ticks, "
+                    "neurons]."
                 )
 
     def network(self, announce: Callable[[str], None]) -> Circuit:

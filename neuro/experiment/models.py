@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from neuro import api
 from neuro.errors import InputError
@@ -21,11 +21,15 @@ from neuro.network.pipeline import Pipeline
 from neuro.network.programmed import Programmed
 from neuro.network.source import label_names
 
+if TYPE_CHECKING:
+    from neuro.experiment.hooks import Blocks
+
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle")
 _KEYS_OF_ONE_KIND = {
     **dict.fromkeys(("weights", "parameters"), ("function", "file.py:function")),
     **dict.fromkeys(("dt", "reset"), ("nir", "file.nir")),
 }
+_KEYS_OF_TORCH_MODELS = ("pooling", "layers", "rules")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
@@ -35,6 +39,8 @@ class Source:
 
     Attributes:
         architecture: Text that fixes everything about the module but its weights, where that is known.
+        rules: The user's, for operators that have no spiking form.
+        blocks: Cuts the module down to some of its blocks.
     """
 
     module: Any = None
@@ -44,9 +50,15 @@ class Source:
     max_tokens: int | None = None
     revision: str | None = None
     architecture: str | None = None
+    rules: Any = None
+    blocks: "Blocks | None" = None
 
     def arguments(self, inputs: Any) -> Any:
-        """A batch without what a tokenizer adds and the model does not take."""
+        """A batch of data as the model takes it."""
+        return self.blocks.arguments(self._own(inputs)) if self.blocks else self._own(inputs)
+
+    def _own(self, inputs: Any) -> Any:
+        """Without what a tokenizer adds and the model does not take."""
         if not isinstance(inputs, dict) or "input_ids" not in inputs:
             return inputs
         if self.network:
@@ -93,6 +105,8 @@ class ModelSpec:
             if "parameters" in described.keys() & given.keys():
                 given["parameters"] = described["parameters"] | given["parameters"]
             self.model = Model(**described | given)
+        if layers := self.model.layers:
+            self.title += f" (block{'s' * (len(layers) > 1)} {', '.join(map(str, layers))})"
         with self._blame("source"):
             self.kind = self._kind()
         self.is_circuit = self._is_circuit(has_calibration=experiment.settings.calibration is not None)
@@ -100,6 +114,10 @@ class ModelSpec:
             if getattr(self.model, key) is not None and self.kind != kind:
                 with self._blame(key):
                     raise InputError(f"model.{key} goes with a source of the form {form}. Remove it.")
+        for key in _KEYS_OF_TORCH_MODELS:
+            if getattr(self.model, key) is not None and (self.is_circuit or self.kind == "network"):
+                with self._blame(key):
+                    raise InputError(f"model.{key} goes with a model that is to be converted. Remove it.")
         with self._blame("weights"):
             if self.model.weights and not self._path("weights").is_file():
                 raise InputError(f"there is no file {self._path('weights')}. Check the path.")
@@ -113,7 +131,10 @@ class ModelSpec:
                         f"the network is programmed onto {network.device}. Give the converted one, and list "
                         "that chip under hardware."
                     )
-                source = Source(network=network, labels=network.labels, max_tokens=network.max_tokens)
+                task: Task | None = "language" if network.is_language_model else None
+                source = Source(
+                    network=network, task=task, labels=network.labels, max_tokens=network.max_tokens
+                )
             elif self.kind == "function":
                 source = Source(_build(*self._function(), self.model.parameters or {}, seed))
             else:
@@ -126,8 +147,30 @@ class ModelSpec:
             source.labels = label_names(source.module)
             source.max_tokens = getattr(config, "max_position_embeddings", None)
             source.revision = getattr(config, "_commit_hash", None)
-        source.task = self.model.task or pretrained.task(source.module)
+        source.task = self.model.task or source.task or pretrained.task(source.module)
+        if source.module is not None:
+            self._adapt(source)
         return source
+
+    def _adapt(self, source: Source) -> None:
+        from neuro.experiment import hooks
+
+        if self.model.rules:
+            with self._blame("rules"):
+                source.rules = functions.call(*self._function("rules"), {}, offered={})
+        pooling, normalises = self.model.pooling, False
+        if self.kind == "pretrained" and not pretrained.task(source.module) and pooling != "none":
+            with self._blame("source"):
+                saved, normalises = pretrained.pooling(self._location("source"), self.model.revision, pooling)
+            pooling = pooling or saved
+        if self.model.layers:
+            with self._blame("layers"):
+                source.blocks = hooks.Blocks(source.module, self.model.layers)
+        elif pooling in ("mean", "first"):
+            hooks.pool(source.module, pooling, normalises)
+            source.task = self.model.task or "embedding"
+        if source.architecture:
+            source.architecture += repr((self.model.layers, pooling, normalises))
 
     def load_circuit(self, bench: Bench) -> Any:
         """A circuit, unless a function returns something else."""
@@ -143,12 +186,13 @@ class ModelSpec:
                 )
             return api.from_nir(self._path("source"), self.model.dt, reset=self.model.reset or "value")
 
-    def tokenizer(self) -> Any:
+    def tokenizer(self, for_images: bool = False) -> Any:
+        """For images, it is their processor."""
         key = "tokenizer" if self.model.tokenizer else "source"
         if key == "source" and self.kind != "pretrained":
             return None
         with self._blame(key):
-            return pretrained.load_tokenizer(
+            return (pretrained.load_image_processor if for_images else pretrained.load_tokenizer)(
                 self._location(key), self.model.revision if key == "source" else None
             )
 
@@ -156,7 +200,7 @@ class ModelSpec:
         """A function is not run to find out, since a torch model's needs torch seeded first."""
         if self.kind == "network":
             found = storage.format_of(self._path("source"))
-            return found is not None and found not in (Pipeline.FORMAT, Programmed.FORMAT)
+            return found is not None and not (Pipeline.FORMAT.reads(found) or Programmed.FORMAT.reads(found))
         return self.kind == "nir" or (
             self.kind == "function" and not has_calibration and not self.model.weights
         )
@@ -164,10 +208,7 @@ class ModelSpec:
     def _kind(self) -> Literal["network", "nir", "function", "pretrained"]:
         path, source = self._path("source"), self.model.source
         if re.search(r"\.py(:\w*)?$", source):
-            file, function = self._function()
-            if not file.is_file() or not function:
-                problem = "name the function too, as file.py:function" if file.is_file() else "check the path"
-                raise InputError(f"cannot load a model from {path}: {problem}.")
+            self._function()
             return "function"
         if path.suffix.lower() in _CHECKPOINTS:
             raise InputError(
@@ -184,9 +225,15 @@ class ModelSpec:
             raise InputError(f"there is no file or folder {path}. Check the path.")
         return "pretrained"
 
-    def _function(self) -> tuple[Path, str]:
-        file, _, function = str(self._path("source")).rpartition(".py")
-        return Path(f"{file}.py"), function.removeprefix(":")
+    def _function(self, key: str = "source") -> tuple[Path, str]:
+        stem, _, function = str(self._path(key)).rpartition(".py")
+        file, function = Path(f"{stem}.py"), function.removeprefix(":")
+        if not file.is_file() or not function:
+            problem = "name the function too, as file.py:function" if file.is_file() else "check the path"
+            raise InputError(
+                f"cannot load {'a model' if key == 'source' else key} from {self._path(key)}: {problem}."
+            )
+        return file, function
 
     def _blame(self, key: str) -> Any:
         document, place = self._origin[key]

@@ -16,8 +16,10 @@ from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.synapses import Synapses
 from neuro.network.codes import Graded
 from neuro.network.host import Features
-from neuro.network.parts import Dense
+from neuro.network.packing import packed_bits
+from neuro.network.parts import Dense, Synaptic
 from neuro.network.pipeline import Pipeline
+from neuro.network.timetable import Timetable
 
 _MACS, _ACS, _DENSE = _OPERATIONS = "Effective_MACs", "Effective_ACs", "Dense"
 
@@ -76,23 +78,17 @@ class NeuroBench:
 
     def _add_pipeline(self, run: PipelineRun) -> None:
         """Each tick of a code's window is a time step, in which a layer would be called once."""
-        network, lengths = run.network, run.lengths
+        network, timetable = run.network, Timetable(run.network, run.lengths)
         for population in network.populations:
-            name, tokens = population.name, population.tokens(lengths)
+            name = population.name
             for sent in network.spiking(name):
-                levels = population.in_use(lengths) * (1 if network.narrows(sent) else tokens)
+                levels = timetable.on(sent, timetable.in_use(population))
                 self._outputs[name] += int(levels.sum()) * network.code(sent.source).ticks
             if synapses := network.synapses(name):
-                if isinstance(synapses, Dense):
-                    totals, dense = self._fixed, synapses.weights.size * tokens
-                else:
-                    totals, dense = (
-                        self._attention,
-                        network[network.writer(name).population].size * lengths * tokens,
-                    )
-                code = network.code(synapses.source)
-                totals[_MACS if isinstance(code, Graded) else _ACS] += run.activity.layers[name].synops
-                totals[_DENSE] += int(dense.sum()) * code.ticks
+                code, counts = network.code(synapses.source), run.activity.layers[name]
+                totals = self._fixed if isinstance(synapses, Dense) else self._attention
+                totals[_MACS if isinstance(code, Graded) else _ACS] += counts.synops
+                totals[_DENSE] += _synapses_met(synapses, timetable) * code.ticks
 
     def _add_circuit(self, run: CircuitRun) -> None:
         network, calls = run.network, run.steps * run.activity.samples
@@ -106,6 +102,15 @@ class NeuroBench:
 
 def _share_of_zeros(others: int, total: int) -> float:
     return (total - others) / total if total else 0.0
+
+
+def _synapses_met(projection: Synaptic, timetable: Timetable) -> int:
+    """By all the tokens, zero or not."""
+    source, target = timetable.network[projection.source.population], timetable.network[projection.target]
+    if isinstance(projection, Dense):
+        return projection.weights.size * len(timetable.places(target))
+    scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
+    return int(timetable.in_use(scores).sum()) * vectors.size // projection.heads
 
 
 def _synops(run: CircuitRun, projection: Synapses) -> int:
@@ -125,15 +130,20 @@ def _dense(network: Circuit, projection: Synapses) -> int:
 
 
 def _pipeline_sizes(network: Pipeline) -> Counter[str]:
-    weights = [projection.weights for projection in network.projections if isinstance(projection, Dense)]
+    fixed = [projection for projection in network.projections if isinstance(projection, Dense)]
+    weights = [projection.weights for projection in fixed]
+    packed = sum(
+        -(-packed_bits(p.weights.size, int(np.count_nonzero(p.weights)), p.bits) // 8) for p in fixed
+    )
     others = [population.parameters for population in network.populations]
+    others += [population.bias.table for population in network.populations if population.bias]
     terms = (term for feed in network.feeds for term in feed.terms)
     others += [term.gain if isinstance(term, Features) else term.table for term in terms]
     return Counter(
         weights=sum(array.size for array in weights),
         synapses=sum(int(np.count_nonzero(array)) for array in weights),
         others=sum(array.size for array in others),
-        bytes=sum(array.nbytes for array in weights + others),
+        bytes=int(packed) + sum(array.nbytes for array in others),
     )
 
 

@@ -1,9 +1,11 @@
 """Hugging Face models and tokenizers. Their weights are never unpickled, and their code is never run."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from functools import partial
 from logging import CRITICAL
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from typing import Any
 from neuro.errors import InputError, first_line
 from neuro.experiment.schema import Task
 from neuro.files import bundled
+
+_POOLINGS = {"mean_tokens": "mean", "mean": "mean", "cls_token": "first", "cls": "first"}
 
 
 def load_model(location: str, revision: str | None) -> Any:
@@ -65,6 +69,53 @@ def load_tokenizer(location: str, revision: str | None) -> Any:
         raise InputError(
             f"{_cannot_load('tokenizer', location, error)} model.tokenizer can name another."
         ) from error
+
+
+def load_image_processor(location: str, revision: str | None) -> Any:
+    # The package's top level offers it only beside torchvision, though Pillow will do.
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
+
+    try:
+        return _nearest_copy(partial(AutoImageProcessor.from_pretrained, location), revision)
+    except Exception as error:  # as above
+        raise InputError(
+            f"{_cannot_load('image processor', location, error)} model.tokenizer can name another."
+        ) from error
+
+
+def pooling(location: str, revision: str | None, chosen: str | None) -> tuple[Any, bool]:
+    """How sentence-transformers pools a model's tokens, if it is one of theirs, and whether it normalises."""
+    from transformers.utils.hub import cached_file
+
+    def read(name: str) -> Any:
+        file = None
+        with suppress(OSError):  # most models have no such file
+            file = _nearest_copy(partial(cached_file, location, name), revision)
+        return file and json.loads(Path(file).read_text(encoding="utf-8"))
+
+    try:
+        steps = {step["type"].rpartition(".")[2]: step["path"] for step in read("modules.json") or ()}
+        settings = read(f"{steps['Pooling']}/config.json") if "Pooling" in steps else {}
+        modes = [
+            key.removeprefix("pooling_mode_")
+            for key, on in settings.items()
+            if on is True and "pooling_mode" in key
+        ]
+        modes = modes or [settings.get("pooling_mode")]
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"cannot read how {location} pools ({first_line(error)}). Set model.pooling to none."
+        ) from error
+    others = [
+        *(steps.keys() - {"Transformer", "Pooling", "Normalize"}),
+        *(m for m in modes if m and m not in _POOLINGS),
+    ]
+    if not chosen and (others or len(modes) > 1):
+        raise InputError(
+            f"{location} makes its embeddings with {' and '.join(others or modes)}, which is not loaded. "
+            "Set model.pooling to mean, first or none, or build the model in a file.py:function."
+        )
+    return _POOLINGS.get(modes[0]), "Normalize" in steps
 
 
 def _nearest_copy(load: Callable[..., Any], revision: str | None) -> Any:
@@ -123,6 +174,8 @@ def architecture(model: Any) -> str:
 def task(model: Any) -> Task | None:
     """What a Hugging Face class is for, or None if its name does not say."""
     name = type(model).__name__
-    if name.endswith("ForSequenceClassification"):
+    if name.endswith(("ForCausalLM", "LMHeadModel")):
+        return "language"
+    if name.endswith(("ForSequenceClassification", "ForImageClassification")):
         return "classification" if model.config.num_labels > 1 else "regression"
     return "tokens" if name.endswith(("ForTokenClassification", "ForMaskedLM")) else None

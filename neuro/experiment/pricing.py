@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from neuro.cost import chip, control, devices, mapper, rates, sensitivity
 from neuro.cost.devices import Chip
 from neuro.cost.devices.gpus import BASELINE_TYPES, Baseline
+from neuro.cost.layout import Layout
 from neuro.cost.ledger import Ledger
 from neuro.cost.load import Load
 from neuro.cost.plan import Plan
@@ -43,7 +44,15 @@ class Pricing:
         self._plan.notes([population.name for population in network.populations], self._experiment.document)
         for index, description in enumerate(self.chips.values()):
             with self._experiment.document.blame("hardware", index):
-                mapper.layout(network, description, self._plan, self.guide)
+                self.layout(network, description)
+
+    def layout(self, network: Pipeline | Circuit, description: Chip) -> Layout:
+        return mapper.layout(network, description, self._plan, self.guide)
+
+    def assumes(self, network: Pipeline | Circuit, description: Chip) -> list[str]:
+        """The features that a network needs, and that the chip is only assumed to have."""
+        needed = mapper.features(network, description, self._plan)
+        return [name for name in needed if getattr(description.supports, name).kind == "assumed"]
 
     def add_circuit(self, run: CircuitRun, samples: int) -> None:
         """It has no source model, so there is neither a GPU nor a control to price."""
@@ -79,8 +88,13 @@ class Pricing:
 
     def summary(self, network: Pipeline) -> dict[str, Any]:
         """The `hardware`, `baselines` and `control` sections of a result."""
+        hardware, conversion = self.chip_summary(network), network.conversion
+        if conversion and (conversion.weight_bits < 8 or conversion.prune):
+            for name, description in self.chips.items():
+                cores, uncompacted = control.fewest_cores(network, description)
+                hardware[name]["compaction"] = {"cores": cores, "cores_at_8_bits": uncompacted}
         return {
-            "hardware": self.chip_summary(network),
+            "hardware": hardware,
             "baselines": self.baselines.summary(),
             "control": {
                 **entries.device(self._ours),
@@ -94,10 +108,6 @@ class Pricing:
 
     def _chip(self, description: Chip, network: Pipeline | Circuit) -> dict[str, Any]:
         ledger = self._on_chips[description]
-        features = {
-            name: getattr(description.supports, name)
-            for name in mapper.features(network, description, self._plan)
-        }
         covered = {
             event: name for name, energy in description.energy.priced().items() for event in energy.covers
         }
@@ -119,7 +129,7 @@ class Pricing:
             },
             "placement": ledger.placement,
             "area_mm2": ledger.chips * description.area_mm2.value,
-            "assumes": [name for name, support in features.items() if support.kind == "assumed"],
+            "assumes": self.assumes(network, description),
             "covered_by": covered
             | {row: covered[event] for row, event in chip.PRICED_AS.items() if event in covered},
             "ledger": [row._asdict() for row in ledger.rows],

@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from neuro.engine.run import PipelineRun
 from neuro.experiment.schema import Task
 from neuro.network.arrays import Array
+from neuro.network.host import Tokens, positions
+from neuro.network.readout import as_rows
+
+SHORT_PROMPT = 16
+_ROWS_AT_ONCE = 16
+_MOST_SURPRISE = 700.0  # in nats, where a float ends
 
 
 class Quality:
@@ -15,6 +22,34 @@ class Quality:
         self.task = task
         self._sums: dict[str, float] = defaultdict(float)
         self._rows = 0
+        self._short_prompts = Quality("tokens") if task == "language" else None
+
+    def add_run(self, run: PipelineRun, tokens: Tokens, source: Array | None, labels: Array | None) -> None:
+        """`source` is the float model's output, in its own shape."""
+        found = as_rows(run.output, run.network.readout.axes, tokens)
+        expected = None if source is None else as_rows(source, run.network.readout.axes, tokens)
+        if not self._short_prompts:
+            self.add(found, expected, labels)
+            return
+        places, ids = positions(tokens.lengths), tokens.arguments[run.network.signature.used[0]]
+        following = np.where(np.roll(places, -1) > 0, np.roll(ids, -1), -1)
+        for start in range(0, len(ids), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            spiking, source = found[rows], None if expected is None else expected[rows]
+            self.add(spiking, source, None)
+            self._predict(spiking, source, following[rows])
+            if (short := places[rows] < SHORT_PROMPT).any() and source is not None:
+                self._short_prompts.add(spiking[short], source[short], None)
+
+    def _predict(self, spiking: Array, source: Array | None, following: Array) -> None:
+        """A sample's last token has -1 for the one that follows it."""
+        known = np.flatnonzero(following >= 0)
+        self._sums["predicted"] += len(known)
+        for name, output in (("spiking", spiking), ("source", source)):
+            if output is not None:
+                self._sums[f"{name}_surprise"] -= _log_probabilities(output, output)[
+                    known, following[known]
+                ].sum(dtype=float)
 
     def add(self, spiking: Array, source: Array | None, labels: Array | None) -> None:
         """Outputs have a row for each sample or real token. A saved network has no source."""
@@ -45,6 +80,7 @@ class Quality:
             else None
         )
         scores: dict[str, tuple[float | None, float | None]] = {
+            "perplexity": (self._perplexity("source"), self._perplexity("spiking")),
             "accuracy": (means.get("source"), means.get("spiking")),
             "agreement": (1.0, means.get("agreement")),
             "cosine": (1.0, means.get("cosine")),
@@ -61,7 +97,21 @@ class Quality:
             "agreement": means.get("agreement"),
             "kl": means.get("kl"),
             "relative_error": error,
-        }
+        } | ({"short_prompts": self._short_summary(self._short_prompts)} if self._short_prompts else {})
+
+    def _perplexity(self, name: str) -> float | None:
+        surprise, count = self._sums.get(f"{name}_surprise"), self._sums.get("predicted")
+        return math.exp(min(surprise / count, _MOST_SURPRISE)) if surprise is not None and count else None
+
+    @staticmethod
+    def _short_summary(quality: "Quality") -> dict[str, Any] | None:
+        """A causal model answers a window's first tokens just as it would a prompt of only those."""
+        found = quality.summary(0)
+        return (
+            {"tokens": SHORT_PROMPT, "agreement": found["agreement"], "kl": found["kl"]}
+            if found["metric"]
+            else None
+        )
 
 
 def _one_per_class(output: Array) -> Array:
@@ -73,4 +123,5 @@ def _log_probabilities(output: Array, source: Array) -> Array:
     """From logits, unless the source shows that the model ends in a softmax."""
     if source.min() >= 0 and np.allclose(source.sum(axis=1), 1):
         output = np.log(np.maximum(output, 1e-6))
-    return np.asarray(output - np.logaddexp.reduce(output, axis=1, keepdims=True))
+    below_peak = output - output.max(axis=1, keepdims=True)
+    return np.asarray(below_peak - np.log(np.exp(below_peak).sum(axis=1, keepdims=True)))

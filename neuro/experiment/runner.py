@@ -2,9 +2,9 @@
 
 import ctypes
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ import numpy as np
 from neuro import api
 from neuro.engine.run import Activity
 from neuro.engine.threads import thread_count
-from neuro.errors import InputError
-from neuro.experiment import circuit_runner
+from neuro.errors import blame
+from neuro.experiment import circuit_runner, generation
 from neuro.experiment.analog import Ageing
 from neuro.experiment.circuit_study import CircuitStudy
 from neuro.experiment.clock import Clock
@@ -27,8 +27,8 @@ from neuro.experiment.study import Study
 from neuro.files.atomic import require_writable
 from neuro.network.network import Network
 from neuro.network.pipeline import Pipeline
-from neuro.network.readout import as_rows
 from neuro.network.storage import require_replaceable
+from neuro.network.timetable import Timetable
 from neuro.report.progress import Progress
 from neuro.report.verdict import Result, judge
 
@@ -76,35 +76,31 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
     with clock.timing("convert"), progress.step("Converting") as step:
         network = study.network(step.describe)
     with clock.timing("cost"):
-        if study.settings.mapping.needs_guide:
-            study.pricing.guide = api.simulate(network, study.typical_inputs())
-        study.pricing.require_fit(network)
+        study.require_fit(network)
 
-    ageing = Ageing(study, network, study.settings.analog.ages_s if study.settings.analog else None, clock)
-    quality, activity, first = Quality(study.task(network)), Activity(), None
+    totals, first = _Totals(study, network, clock), None
     with progress.step("Simulating and pricing", total=len(study.data)) as step:
-        for batch in study.data.batches():
-            inputs = study.source.arguments(batch.inputs)
+        for inputs, labels in study.batches(network):
             first = inputs if first is None else first
-            activity += (added := _run_batch(study, network, inputs, batch.labels, quality, ageing, clock))
-            step.advance(added.samples)
+            step.advance(totals.add(inputs, labels))
             _return_freed_memory()
-    ageing.finish(progress)
+    totals.ageing.finish(progress)
 
-    unused = ("calibration", "convert") if study.source.network else ()
+    unused, activity = ("calibration", "convert") if study.source.network else (), totals.activity
     result: Result = {
         "format": FORMAT,
         "name": study.experiment.name,
         "model": study.model.title,
-        "quality": quality.summary(activity.samples) | {"truncated": study.data.truncated},
-        "activity": _activity(activity, network),
+        "quality": totals.quality.summary(activity.samples) | {"truncated": study.data.truncated},
+        "activity": _activity(activity, network, totals.values),
         "neurobench": study.neurobench.summary(),
         "conversion": _conversion(network),
         **study.pricing.summary(network),
+        "generation": totals.generation,
         "timing_s": dict(clock.seconds),
         "provenance": provenance(study.experiment, study.model, study.source.revision, unused),
     }
-    for name, entry in ageing.summary().items():
+    for name, entry in totals.ageing.summary().items():
         result["hardware"][name] |= entry
     result |= judge(result)
     with progress.step("Writing the report"):
@@ -117,24 +113,41 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
     return result
 
 
-def _run_batch(
-    study: Study, network: Pipeline, inputs: Any, labels: Any, quality: Quality, ageing: Ageing, clock: Clock
-) -> Activity:
-    """One batch, in a function of its own so that its levels are freed before the next."""
-    with clock.timing("simulate"):
-        try:
-            tokens, simulated = network.unpad(inputs), api.simulate(network, inputs)
-        except InputError as error:
-            raise InputError(f"{study.data.path}: {error}") from error
-    with clock.timing("source"):
-        expected = study.source.output(inputs)
-    on_tiles = ageing.add(inputs, expected, labels)
-    with clock.timing("cost"):
-        study.pricing.add(simulated, on_tiles, thread_count(None))
-        study.neurobench.add(simulated)
-    rows = partial(as_rows, axes=network.readout.axes, tokens=tokens)
-    quality.add(rows(simulated.output), None if expected is None else rows(expected), labels)
-    return simulated.activity
+class _Totals:
+    """What is kept of the batches as they stream past.
+
+    Attributes:
+        values: How many each layer's neurons have worked out.
+        generation: For a language model, from its first batch.
+    """
+
+    def __init__(self, study: Study, network: Pipeline, clock: Clock) -> None:
+        self._study, self._network, self._clock = study, network, clock
+        self.ageing = Ageing(
+            study, network, study.settings.analog.ages_s if study.settings.analog else None, clock
+        )
+        self.quality, self.activity = Quality(study.task(network)), Activity()
+        self.values: Counter[str] = Counter()
+        self.generation: dict[str, Any] | None = None
+
+    def add(self, inputs: Any, labels: Any) -> int:
+        """Run one batch, whose levels are freed on the way out, and return its number of samples."""
+        study, network, clock = self._study, self._network, self._clock
+        with clock.timing("simulate"), blame(str(study.data.path)):
+            tokens, run = network.unpad(inputs), api.simulate(network, inputs)
+        with clock.timing("source"):
+            expected = study.source.output(inputs)
+        on_tiles = self.ageing.add(inputs, expected, labels)
+        with clock.timing("cost"):
+            study.pricing.add(run, on_tiles, thread_count(None))
+            study.neurobench.add(run)
+            if self.quality.task == "language" and not self.generation:
+                self.generation = generation.by_context(study.pricing, run, on_tiles)
+        self.quality.add_run(run, tokens, expected, labels)
+        self.activity += run.activity
+        timetable = Timetable(network, run.lengths)
+        self.values.update({p.name: int(timetable.in_use(p).sum()) for p in network.populations})
+        return run.activity.samples
 
 
 def _return_freed_memory() -> None:
@@ -149,8 +162,8 @@ def _last_sample(inputs: Any) -> Any:
     return inputs[-1:] if isinstance(inputs, np.ndarray) else tuple(array[-1:] for array in inputs)
 
 
-def _activity(activity: Activity, network: Pipeline) -> dict[str, Any]:
-    errors = network.conversion.layer_errors if network.conversion else {}
+def _activity(activity: Activity, network: Pipeline, values: Mapping[str, int]) -> dict[str, Any]:
+    errors, own = (found.layer_errors, found.own_errors) if (found := network.conversion) else ({}, {})
     layers = [
         {
             "layer": name,
@@ -158,6 +171,8 @@ def _activity(activity: Activity, network: Pipeline) -> dict[str, Any]:
             **asdict(counts),
             "s": counts.s,
             "error": errors.get(name),
+            "own_error": own.get(name),
+            "clipped": counts.saturations / values[name],
         }
         for name, counts in activity.layers.items()
     ]
@@ -166,6 +181,10 @@ def _activity(activity: Activity, network: Pipeline) -> dict[str, Any]:
 
 def _conversion(network: Pipeline) -> dict[str, Any]:
     measured = asdict(network.conversion) if network.conversion else {}
-    return {key: value for key, value in measured.items() if key != "layer_errors"} | {
-        "max_tokens": network.max_tokens
+    ticks = [
+        network.code(p.source).ticks for sender in network.populations for p in network.spiking(sender.name)
+    ]
+    return {key: value for key, value in measured.items() if not key.endswith("_errors")} | {
+        "max_tokens": network.max_tokens,
+        "ticks": {"mean": float(np.mean(ticks or 0)), "most": max(ticks, default=0)},
     }

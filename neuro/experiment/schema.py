@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from neuro.conversion.options import MOST_ALPHA, Options
 from neuro.cost.plan import Plan
 from neuro.errors import InputError
 from neuro.files import bundled
 from neuro.files.document import Count, Document, Format, Integer, Number, Schema
 from neuro.network.crossbar import MAX_AGE_S
 
-Task = Literal["classification", "tokens", "embedding", "regression"]
+Task = Literal["classification", "tokens", "embedding", "regression", "language"]
 Text = Annotated[str, Field(min_length=1)]
 
 
@@ -27,12 +28,6 @@ def _column(value: object) -> object:
     return value
 
 
-def _eight(bits: int) -> int:
-    if bits != 8:
-        raise ValueError(f"synapses have 8 bits, not {bits}. Write 8.")
-    return bits
-
-
 Column = Annotated[str | int, BeforeValidator(_column)]
 Names = Annotated[list[Text], BeforeValidator(_as_list)]
 
@@ -43,6 +38,9 @@ class Model(Schema):
     weights: Text | None = None
     tokenizer: Text | None = None
     task: Task | None = None
+    pooling: Literal["mean", "first", "none"] | None = None
+    layers: Annotated[list[Integer], BeforeValidator(_as_list), Field(min_length=1)] | None = None
+    rules: Text | None = None
     parameters: dict[str, JsonValue] | None = None
     dt: Annotated[Number, Field(gt=0)] | None = None
     reset: Literal["value", "subtract", "subtract late"] | None = None
@@ -56,12 +54,23 @@ class ModelDescription(Model):
 
 
 class Data(Schema):
-    path: Text
+    path: Text | None = None
+    dataset: Text | None = None
+    subset: Text | None = None
+    split: Text | None = None
     limit: Count | None = None
     text: Annotated[list[Column], BeforeValidator(_as_list), Field(max_length=2)] = []
     label: Column | None = None
     length: Count | None = None
     truncate: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.dataset is None):
+            raise ValueError("give either a path or a dataset.")
+        if self.path and (self.subset or self.split):
+            raise ValueError("subset and split go with a dataset, not a path. Remove them.")
+        return self
 
 
 class Calibration(Data):
@@ -69,10 +78,22 @@ class Calibration(Data):
 
 
 class Convert(Schema):
-    code: Literal["binary", "graded"] = "binary"
-    weight_bits: Annotated[Integer, AfterValidator(_eight)] = 8
-    alpha: Annotated[Number, Field(gt=0, le=4)] | None = None
+    code: Literal["binary", "graded", "rate"] = "binary"
+    weight_bits: Annotated[Integer, Field(ge=2, le=8)] = 8
+    prune: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+    alpha: Annotated[Number, Field(gt=0, le=MOST_ALPHA)] | None = None
+    max_kl: Annotated[Number, Field(gt=0)] | None = None
+    target_s: Annotated[Number, Field(gt=0)] | None = None
+    method: Literal["forward", "gradient"] = "forward"
     max_tokens: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_one_budget(self) -> Self:
+        self.options()
+        return self
+
+    def options(self) -> Options:
+        return Options(**self.model_dump())
 
 
 class Simulate(Schema):
@@ -116,7 +137,7 @@ class Experiment:
             )
         document = Document.read(bundled.find("experiments", name))
         _expand_shorthands(document.content)
-        if overrides.keys() & {"model", "model.source", "data", "data.path"}:
+        if overrides.keys() & {"model", "model.source", "data", "data.path", "data.dataset"}:
             document.content.pop("description", None)  # it describes another model or other data
         for key, value in overrides.items():
             if not all(key.split(".")):
@@ -125,6 +146,7 @@ class Experiment:
                 raise InputError(
                     f"--set {key}: set the notes whole, as in 'mapping.layers={{NAME: {{shards: 4}}}}'."
                 )
+            _drop_other_source(document.content, key)
             document.override(key, str(value) if isinstance(value, Path) else value)
             _expand_shorthands(document.content)
         return cls(document.validate(Settings), document)
@@ -138,6 +160,14 @@ class Experiment:
         for key in self.document.overrides.values():
             if key.startswith(sections):
                 raise InputError(f"--set {key}: {reason}. Leave it out.")
+
+
+def _drop_other_source(content: dict[str, Any], key: str) -> None:
+    """Setting a path replaces a dataset, and the other way round."""
+    section, _, last = key.partition(".")
+    replaced = {"path": ("dataset", "subset", "split"), "dataset": ("path",)}.get(last, ())
+    if replaced and isinstance(content.get(section), dict):
+        content[section] = {name: value for name, value in content[section].items() if name not in replaced}
 
 
 def _expand_shorthands(content: dict[str, Any]) -> None:

@@ -1,31 +1,49 @@
 """An experiment's inputs, brought from files to a network. Whatever is quick to check comes first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from neuro import api
 from neuro.cost.devices.gpus import Measurement
 from neuro.cost.gpu import measured
 from neuro.errors import InputError, blame
 from neuro.experiment import data
+from neuro.experiment.data.batches import BATCH_TOKENS, Batch
 from neuro.experiment.models import ModelSpec, Source
 from neuro.experiment.neurobench import NeuroBench
 from neuro.experiment.pricing import Pricing
 from neuro.experiment.schema import Experiment, Task
 from neuro.network.pipeline import Pipeline
 from neuro.network.source import USUAL_MAX_TOKENS
+from neuro.network.timetable import Timetable
+
+USUAL_WINDOW = 256
+_USUAL_TICKS = 32
 
 
 def prepare(
-    datasets: list[data.Texts | data.Arrays], model: ModelSpec, source: Source, wanted: int | None
+    datasets: list[data.Dataset], model: ModelSpec, source: Source, wanted: int | None
 ) -> tuple[Any, int]:
-    """Check data against a model. Returns the tokenizer, if there is text, and the most tokens allowed."""
+    """Check data against a model. Returns the tokenizer, if there is text, and the most tokens allowed.
+
+    A language model's texts are replaced by windows, which are as long in all the data sets by default.
+    """
     tokenizer = model.tokenizer() if any(isinstance(d, data.Texts) for d in datasets) else None
+    own = [source.max_tokens, getattr(tokenizer, "model_max_length", None)]
+    if source.task == "language":
+        length = datasets[0].spec.length or min(filter(None, (*own, wanted, USUAL_WINDOW)))
+        datasets[:] = [data.Windows.of(d, length) if isinstance(d, data.Texts) else d for d in datasets]
+        wanted = wanted or max((d.length for d in datasets if isinstance(d, data.Windows)), default=None)
     wanted = source.max_tokens if source.network else wanted or USUAL_MAX_TOKENS
-    max_tokens = min(filter(None, (wanted, source.max_tokens, getattr(tokenizer, "model_max_length", None))))
+    max_tokens = min(filter(None, (wanted, *own)))
     for dataset in datasets:
-        dataset.prepare(tokenizer, max_tokens)
+        dataset.prepare(
+            model.tokenizer(for_images=True) if isinstance(dataset, data.Images) else tokenizer, max_tokens
+        )
     return tokenizer, max_tokens
 
 
@@ -37,7 +55,6 @@ class Study:
         self.pricing, self.neurobench = Pricing(experiment), NeuroBench()
         self.data = data.read_section(experiment, "data")
         self._calibration = None if model.kind == "network" else data.read_section(experiment, "calibration")
-        self.source = Source()
         if model.kind == "network":
             experiment.refuse_overrides(("convert",), "a saved network is already converted")
         if not any(chip.analog for chip in self.pricing.chips.values()):
@@ -46,58 +63,88 @@ class Study:
             with experiment.document.blame("simulate"):
                 raise InputError("a converted network sets its own ticks. Remove simulate.")
 
-    def network(self, announce: Callable[[str], None]) -> Pipeline:
-        """Load the model, check the data against it, and convert it."""
+    @cached_property
+    def source(self) -> Source:
+        return self.model.load(self.settings.seed)
+
+    def network(self, announce: Callable[[str], None], max_tokens: int | None = None) -> Pipeline:
+        """Load the model, check the data against it, and convert it. The file's `max_tokens` comes first."""
         announce("loading the model")
-        self.source = source = self.model.load(self.settings.seed)
+        source, wanted = self.source, self.settings.convert.max_tokens or max_tokens
         datasets = [dataset for dataset in (self.data, self._calibration) if dataset]
-        tokenizer, max_tokens = prepare(datasets, self.model, source, self.settings.convert.max_tokens)
-        if source.task == "classification" and len(source.labels) > 1:
+        tokenizer, max_tokens = prepare(datasets, self.model, source, wanted)
+        self.data, self._calibration = datasets[0], datasets[1] if self._calibration else None
+        if source.task == "classification" and len(source.labels) > 1 and not source.blocks:
             self.data.match_labels(source.labels)
 
-        network = source.network or self._convert(announce)
+        is_windows = isinstance(self.data, data.Windows)
+        network = source.network or self._convert(wanted or (max_tokens if is_windows else None), announce)
         if network.signature.layout == "token, batch":
             raise InputError(
                 "The model takes tokens on its first axis, but data has samples there. Use batch_first=True."
             )
-        if network.max_tokens < max_tokens:
+        if network.max_tokens < max_tokens and isinstance(self.data, data.Texts):
             self.data.prepare(tokenizer, network.max_tokens)
         if self.task(network) == "classification":
-            classes = max(network[network.readout.source.population].size, 2)
+            classes = max(network.features, 2)
             named = len(network.labels) == classes
             self.data.match_labels(network.labels if named else [str(index) for index in range(classes)])
         self._check_measurements(network)
         return network
 
-    def typical_inputs(self) -> Any:
-        """A batch that is kept apart from the data, if there is one."""
-        return self.source.arguments(next(iter((self._calibration or self.data).batches())).inputs)
+    def require_fit(self, network: Pipeline) -> None:
+        """A mapper that needs a guide gets a batch that is kept apart from the data, if there is one."""
+        if self.settings.mapping.needs_guide:
+            typical = next(iter((self._calibration or self.data).batches()))
+            self.pricing.guide = api.simulate(network, self.source.arguments(typical.inputs))
+        self.pricing.require_fit(network)
+
+    def batches(self, network: Pipeline) -> Iterator[Batch]:
+        """The data as the model takes it. Each tick has its counts, so a long code gets small batches."""
+        window = Timetable(network, np.ones(1, np.int64)).window
+        for inputs, labels in self.data.batches(BATCH_TOKENS * _USUAL_TICKS // max(window, _USUAL_TICKS)):
+            yield Batch(self.source.arguments(inputs), labels)
 
     def task(self, network: Pipeline) -> Task:
         by_token = "token" in network.readout.axes
+        if self.source.blocks:
+            return "embedding"
+        if self.source.task == "language" and not network.is_language_model:
+            with self.experiment.document.blame("model", "task"):
+                raise InputError(
+                    "a language model takes token ids, has causal attention and scores every id."
+                )
+        if network.is_language_model and not self.source.task:
+            return "language"
         if self.source.task == "classification" and by_token:
             with self.experiment.document.blame("model", "task"):
                 raise InputError("the model answers for every token, so its task is tokens or embedding.")
-        scalar = network[network.readout.source.population].size == 1
+        scalar = network.features == 1
         return self.source.task or ("regression" if scalar else "embedding" if by_token else "classification")
 
     def _check_measurements(self, network: Pipeline) -> None:
         for index, baseline in enumerate(self.pricing.baselines.gpus.values()):
             if not isinstance(baseline, Measurement):
                 continue
-            inputs = (self.source.arguments(batch.inputs) for batch in self.data.batches())
             with blame(str(self.data.path)):
-                lengths = np.concatenate([network.unpad(batch).lengths for batch in inputs])
+                lengths = np.concatenate(
+                    [network.unpad(inputs).lengths for inputs, _ in self.batches(network)]
+                )
             with self.experiment.document.blame("baselines", index):
                 measured.require_alike(network.products, lengths, baseline, measured.best_runtime(baseline))
 
-    def _convert(self, announce: Callable[[str], None]) -> Pipeline:
+    def _convert(self, max_tokens: int | None, announce: Callable[[str], None]) -> Pipeline:
         from neuro.conversion import converter
 
         assert self._calibration is not None
         batches: list[Any] = [self.source.arguments(batch.inputs) for batch in self._calibration.batches()]
-        options = converter.Options(**self.settings.convert.model_dump())
+        source, options = self.source, replace(self.settings.convert.options(), max_tokens=max_tokens)
         with self.experiment.document.blame("model", "source"):
             return converter.convert(
-                self.source.module, batches, options, architecture=self.source.architecture, announce=announce
+                source.module,
+                batches,
+                options,
+                rules=source.rules,
+                architecture=source.architecture,
+                announce=announce,
             )

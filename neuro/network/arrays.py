@@ -9,18 +9,18 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo, Validat
 Array = NDArray[Any]
 
 
-def _stash(array: Array, info: SerializationInfo) -> str:
+def stash(array: Array, info: SerializationInfo) -> str:
     tensors: Any = info.context
     name = f"tensor.{len(tensors)}"
     tensors[name] = np.ascontiguousarray(array)
     return name
 
 
-def _fetch(name: object, info: ValidationInfo) -> Array:
+def fetch(name: object, info: ValidationInfo) -> Array:
     tensors: Any = info.context
     if not isinstance(name, str) or name not in tensors:
         raise ValueError(f"the tensor {name!r} is missing")
     return np.asarray(tensors[name])
 
 
-Stored = Annotated[Array, PlainValidator(_fetch), PlainSerializer(_stash)]
+Stored = Annotated[Array, PlainValidator(fetch), PlainSerializer(stash)]

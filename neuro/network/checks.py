@@ -1,13 +1,16 @@
 """Refuses a network whose parts do not fit together, so that the kernels need no checks of their own."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from neuro.errors import InputError
-from neuro.network.codes import CURRENT_LIMIT, MAX_BITS, SYNAPSE, Graded
+from neuro.network.codes import CURRENT_LIMIT, MAX_BITS, MAX_TICKS, SYNAPSE, Graded
 from neuro.network.host import Features, Feed
+from neuro.network.packing import bits_of
 from neuro.network.parts import (
+    Bias,
     Dense,
     Pooled,
     Population,
@@ -29,14 +32,17 @@ def check(
     max_tokens: int,
 ) -> None:
     earlier: dict[str, Population] = {}
+    into = defaultdict(list)
+    for projection in projections:
+        into[projection.target].append(projection)
     for population in populations:
         try:
             _require(population.name not in earlier, "its name is used twice")
             _check_shape(population, max_tokens)
             limits = [_feed_limit(feed, population) for feed in feeds if feed.target == population.name]
             _require(len(limits) <= 1, "it has more than one feed")
-            incoming = [projection for projection in projections if projection.target == population.name]
-            limits += _input_limits(population, incoming, earlier, max_tokens)
+            limits += _input_limits(population, into[population.name], earlier, max_tokens)
+            limits += [_bias_limit(population.bias, population, max_tokens)] if population.bias else []
             _check_program(population, limits, max_tokens)
         except InputError as error:
             raise InputError(f"Population {population.name!r}: {error}.") from None
@@ -69,7 +75,18 @@ def _check_shape(population: Population, max_tokens: int) -> None:
     )
     _require(len(population.outputs) == len(population.program.outputs), "each output needs one code")
     for code in population.outputs:
-        _require(0 < code.ticks < MAX_BITS and 1 < code.bits <= MAX_BITS, f"{code} is past {MAX_BITS} bits")
+        _require(0 < code.ticks <= MAX_TICKS, f"{code} is past {MAX_TICKS} ticks")
+        _require(1 < code.bits <= MAX_BITS, f"{code} is past {MAX_BITS} bits")
+    _require(population.per_token or not population.causal, "only attention scores can be causal")
+
+
+def _bias_limit(bias: Bias, population: Population, max_tokens: int) -> int:
+    shapes = (population.groups, 2 * max_tokens - 1), (population.groups, max_tokens, max_tokens)
+    _require(
+        population.per_token and bias.table.dtype == np.int32 and bias.table.shape in shapes,
+        f"its scores cannot take a bias of {bias.table.dtype} {bias.table.shape}",
+    )
+    return max(-int(bias.table.min()), int(bias.table.max()))
 
 
 def _feed_limit(feed: Feed, population: Population) -> int:
@@ -109,6 +126,11 @@ def _input_limits(
                 weights.dtype == np.int8 and weights.shape == shape,
                 f"its weights must be int8 {shape}, not {weights.dtype} {weights.shape}",
             )
+            bits = projection.bits
+            _require(
+                bits == 8 or (1 < bits < 8 and bits_of(weights) <= bits),
+                f"its weights are not of {bits} bits",
+            )
             limits.append(sum_limit(source.size, code))
             continue
         _require(
@@ -125,11 +147,12 @@ def _written_fan_in(
 ) -> int:
     scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
     fits = scores.per_token and not vectors.per_token and scores.groups == projection.heads
+    fits &= vectors.size == writer.size * projection.group and vectors.size % projection.heads == 0
     _require(
-        fits and vectors.size == writer.size and writer.size % projection.heads == 0,
+        fits and projection.heads % projection.group == 0,
         f"its {projection.holds} do not form {projection.heads} heads",
     )
-    return writer.size // projection.heads if projection.holds == "keys" else max_tokens
+    return vectors.size // projection.heads if projection.holds == "keys" else max_tokens
 
 
 def _check_program(population: Population, input_limits: list[int], max_tokens: int) -> None:
@@ -139,6 +162,7 @@ def _check_program(population: Population, input_limits: list[int], max_tokens: 
         "parameter": [(int(row.min()), int(row.max())) for row in population.parameters],
         "constant": [(number, number) for number in population.constants],
         "length": [(1, max_tokens)],
+        "position": [(0, max_tokens - 1)],
     }
     ranges = population.program.bounds(leaves, population.size // population.groups)
     for (low, high), code in zip(ranges, population.outputs, strict=True):

@@ -1,7 +1,7 @@
 """Spike codes: how an integer level travels from one population to the next."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -49,10 +49,17 @@ class PowersOfTwo:
         digit = np.arange(self.ticks, 0, -1).reshape(-1, *[1] * levels.ndim)
         return np.asarray(np.sign(levels) * (((3 * magnitude >> digit) & 1) - ((magnitude >> digit) & 1)))
 
+    def spikes(self, levels: Array) -> Array:
+        """How many each level takes."""
+        magnitude = np.abs(levels.astype(np.int32))
+        return np.asarray(np.bitwise_count(3 * magnitude ^ magnitude))
+
 
 @dataclass(frozen=True)
 class Graded:
     """One spike that carries the level as a signed payload. The receiver multiplies by it."""
+
+    SILENT_STEPS: ClassVar[int] = 4  # silence saves a spike, where a coarser step would only save a bit
 
     bits: int
     kind: Literal["graded"] = "graded"
@@ -70,16 +77,51 @@ class Graded:
         return cls(max(level.bit_length() + 1, 2))
 
     def quantise(self, x: Value) -> Value:
-        """The nearest level, but silence within two steps of zero."""
-        return abs(x).if_less(2 << LEVEL_FRACTION, 0, x.shift_round(LEVEL_FRACTION))
+        """The nearest level, but silence near zero."""
+        return abs(x).if_less(self.SILENT_STEPS << LEVEL_FRACTION, 0, x.shift_round(LEVEL_FRACTION))
 
     def train(self, levels: Array) -> Array:
         return levels[np.newaxis].astype(np.int64)
 
+    def spikes(self, levels: Array) -> Array:
+        return np.asarray(levels != 0)
 
-Code = PowersOfTwo | Graded
+
+@dataclass(frozen=True)
+class Rate:
+    """As many signed spikes as the level is large, in the last ticks of a window. Each is worth 1."""
+
+    ticks: int
+    kind: Literal["rate"] = "rate"
+
+    @property
+    def bits(self) -> int:
+        return self.ticks.bit_length() + 1
+
+    @property
+    def limit(self) -> int:
+        return self.ticks
+
+    @classmethod
+    def reaching(cls, level: int) -> "Rate":
+        return cls(max(level, 1))
+
+    def quantise(self, x: Value) -> Value:
+        return x.shift_round(LEVEL_FRACTION)
+
+    def train(self, levels: Array) -> Array:
+        ticks_left = np.arange(self.ticks)[::-1].reshape(-1, *[1] * levels.ndim)
+        return np.asarray(np.sign(levels).astype(np.int8) * (np.abs(levels) > ticks_left))
+
+    def spikes(self, levels: Array) -> Array:
+        return np.asarray(np.abs(levels))
+
+
+Code = PowersOfTwo | Graded | Rate
+CODES: dict[str, type[Code]] = {"binary": PowersOfTwo, "graded": Graded, "rate": Rate}
 
 STATE = Graded(24)  # the residual stream, and what the host sends and receives
 SYNAPSE = Graded(8)  # keys and values on their way into synapses
 MAX_BITS = 25
+MAX_TICKS = 1024  # of a window; only the rate code comes near it
 CURRENT_LIMIT = 2**31 - 1  # where the exact sum of a neuron's synaptic input saturates

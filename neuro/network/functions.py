@@ -5,7 +5,7 @@ that integer divided by 2^n.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -16,8 +16,10 @@ from neuro.network.tracing import Value
 
 FRACTION = 14  # fractional bits of tables, and of what goes into and out of the activations
 NORM_FRACTION = 20  # fractional bits of `normalise`'s result
-_BETWEEN = 8  # bits of position between two entries of a table
+BETWEEN = 8  # bits of position between two entries of a table
 _GAIN_BITS = 16
+_TURN_FRACTION = 30
+_POWER_FRACTION = 20  # so that the many small terms of a long sequence still reach a softmax's sum
 
 
 def rescale(x: Value, gain: Array, offset: Array) -> Value:
@@ -31,12 +33,17 @@ def rescale(x: Value, gain: Array, offset: Array) -> Value:
 def _interpolate(function: Callable[[float], float], x: Value, *, end: int, segments: int) -> Value:
     """`function` on [0, end), held at its last value beyond. `end` and `segments` are powers of two."""
     table = [round(function(end * i / segments) * 2**FRACTION) for i in range(segments + 1)]
-    spare_bits = FRACTION - _BETWEEN - int(math.log2(segments / end))
-    position = (x.shift_round(spare_bits) if spare_bits else x).at_most((segments << _BETWEEN) - 1)
-    segment = position >> _BETWEEN
+    spare_bits = FRACTION - BETWEEN - int(math.log2(segments / end))
+    return read_table(table, x.shift_round(spare_bits) if spare_bits else x)
+
+
+def read_table(table: Sequence[int], position: Value) -> Value:
+    """The line through the entries, at a position from 0 that has 8 fractional bits."""
+    position = position.at_most(((len(table) - 1) << BETWEEN) - 1)
+    segment = position >> BETWEEN
     slopes = [after - before for before, after in pairwise(table)]
-    rise = segment.lookup(slopes) * (position & ((1 << _BETWEEN) - 1))
-    return segment.lookup(table[:-1]) + rise.shift_round(_BETWEEN)
+    rise = segment.lookup(slopes) * (position & ((1 << BETWEEN) - 1))
+    return segment.lookup(table[:-1]) + rise.shift_round(BETWEEN)
 
 
 def gelu(x: Value) -> Value:
@@ -53,35 +60,75 @@ def gelu_tanh(x: Value) -> Value:
     return x.at_least(0) - _interpolate(dip, abs(x), end=4, segments=32)
 
 
+def silu(x: Value) -> Value:
+    """SiLU(x) = ReLU(x) − |x| / (1 + e^|x|)."""
+    return x.at_least(0) - _interpolate(lambda a: a / (1 + math.exp(a)), abs(x), end=16, segments=128)
+
+
 def tanh(x: Value) -> Value:
     magnitude = _interpolate(math.tanh, abs(x), end=4, segments=64)
     return x.if_less(0, -magnitude, magnitude)
 
 
+def _as_power_of_two(x: Value) -> tuple[Value, Value]:
+    """The exponent and fraction for which x = 2^exponent (1 + fraction), for an x of at least 1."""
+    x = x.at_least(1)
+    exponent = x.bit_length() - 1
+    return exponent, ((x << FRACTION) >> exponent) & (2**FRACTION - 1)
+
+
 def divide(x: Value, divisor: Value) -> Value:
     """x / divisor with 14 fractional bits, for a divisor from 1 to 2^47."""
-    divisor = divisor.at_least(1)
-    exponent = divisor.bit_length() - 1
-    above_one = ((divisor << FRACTION) >> exponent) & (2**FRACTION - 1)  # divisor = 2^exponent (1 + this)
+    exponent, above_one = _as_power_of_two(divisor)
     return (x * _interpolate(lambda a: 1 / (1 + a), above_one, end=1, segments=32)).shift_round(exponent)
 
 
 def softmax(x: Value) -> Value:
     """2^x / Σ 2^x over a group. The caller folds log2(e) into the scale of x."""
-    below_peak = (x.peak() - x).at_least(0)
-    mantissa = _interpolate(lambda a: 2**-a, below_peak & (2**FRACTION - 1), end=1, segments=32)
-    # Six more bits, so that the many small terms of a long sequence still reach the sum.
-    power = (mantissa << 6).shift_round((below_peak >> FRACTION).at_most(31))
+    power = _half_to_the((x.peak() - x).at_least(0))
     return divide(power, power.sum())
 
 
-def normalise(x: Value, size: int, epsilon: int) -> Value:
-    """d / √(Σ d² + epsilon) with d = x − mean(x), for a 24-bit x. LayerNorm is √size times this."""
+def log_softmax(x: Value) -> Value:
+    """x − log2 Σ 2^x over a group."""
+    below_peak = (x.peak() - x).at_least(0)
+    exponent, above_one = _as_power_of_two(_half_to_the(below_peak).sum())
+    logarithm = _interpolate(lambda a: math.log2(1 + a), above_one, end=1, segments=32)
+    return -below_peak - logarithm - ((exponent - _POWER_FRACTION) << FRACTION)
+
+
+def _half_to_the(x: Value) -> Value:
+    mantissa = _interpolate(lambda a: 2**-a, x & (2**FRACTION - 1), end=1, segments=32)
+    return (mantissa << (_POWER_FRACTION - FRACTION)).shift_round((x >> FRACTION).at_most(31))
+
+
+def _sine(phase: Value) -> Value:
+    """Of a phase in turns, with 15 fractional bits."""
+    half_wave = _interpolate(lambda a: math.sin(math.pi * a), phase & (2**FRACTION - 1), end=1, segments=64)
+    return (phase & (1 << FRACTION)).if_less(1, half_wave, -half_wave)
+
+
+def rotate(x: Value, turns: Array) -> Value:
+    """x cos φ + partner sin φ with 14 fractional bits, where φ is `turns` for each token before this one.
+
+    The neurons stand in groups of two, so each finds its partner's value from their sum.
+    """
+    rate = x.trace.parameter(np.rint(turns * 2**_TURN_FRACTION))
+    phase = (x.trace.place() * rate).shift_round(_TURN_FRACTION - FRACTION - 1)
+    return x * _sine(phase + 2 ** (FRACTION - 1)) + (x.sum() - x) * _sine(phase)
+
+
+def centre(x: Value, size: int) -> Value:
+    """x − mean(x) over a group, for a 24-bit x."""
     mean_bits = 21 + size.bit_length()
     mean = (x.sum() * x.trace.constant(round(2**mean_bits / size))).shift_round(x.trace.constant(mean_bits))
-    deviation = x - mean
-    squares = ((deviation * deviation).sum() + x.trace.constant(epsilon)).at_least(2**FRACTION)
+    return x - mean
+
+
+def normalise(x: Value, epsilon: int) -> Value:
+    """x / √(Σ x² + epsilon) over a group, for a 25-bit x. RMSNorm is √size times this."""
+    squares = ((x * x).sum() + x.trace.constant(epsilon)).at_least(2**FRACTION)
     exponent = (squares.bit_length() - 1) >> 1  # squares = 4^exponent × a number in [1, 4)
     above_one = ((squares >> ((exponent << 1) - FRACTION)) - 2**FRACTION).at_least(0)
     root = _interpolate(lambda a: (1 + a) ** -0.5, above_one, end=4, segments=64)
-    return (deviation * root).shift_round(exponent - (NORM_FRACTION - FRACTION)).saturate(2**22)
+    return (x * root).shift_round(exponent - (NORM_FRACTION - FRACTION)).saturate(2**22)

@@ -11,6 +11,7 @@ from pydantic import Field
 
 from neuro.network.arrays import Array, Stored
 from neuro.network.codes import Code
+from neuro.network.packing import Packed
 from neuro.network.program import Program
 
 Role = Literal["input", "attention projection", "attention product", "other"]
@@ -23,6 +24,29 @@ class Signal(NamedTuple):
     output: int
 
 
+@dataclass(frozen=True, eq=False)
+class Bias:
+    """What each head adds to a score, from the places of its query and key.
+
+    The table is int32 `[heads, queries, keys]`. Where only their distance matters it is
+    `[heads, 2 × tokens − 1]`, with the query's own token in the middle.
+    """
+
+    table: Stored
+
+    @property
+    def is_relative(self) -> bool:
+        return self.table.ndim == 2
+
+    def at(self, queries: Array, keys: int) -> Array:
+        """`[queries, heads, keys]`, for queries at these places and the first keys."""
+        if self.is_relative:
+            found = self.table[:, np.arange(keys) - queries[:, np.newaxis] + self.table.shape[1] // 2]
+        else:
+            found = self.table[:, queries, :keys]
+        return np.ascontiguousarray(found.swapaxes(0, 1))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Population:
     """Neurons that run one program.
@@ -33,7 +57,9 @@ class Population:
         groups: Reductions work within each of this many equal runs of neurons.
         per_token: Each group has a neuron for every token of a sample, as attention scores do.
             Those past the sample's length are not in use.
-        once: Works once for a sample, on its first token or on a sum over its tokens.
+        causal: Of those, a token uses only its own and the earlier ones.
+        bias: For such neurons, the program's last input.
+        once: Works once for a sample: on the token that the answer is read from, or on a sum over tokens.
     """
 
     name: str
@@ -44,6 +70,8 @@ class Population:
     constants: tuple[int, ...] = ()
     groups: int = 1
     per_token: bool = False
+    causal: bool = False
+    bias: Bias | None = None
     once: bool = False
     role: Role = "other"
 
@@ -64,9 +92,10 @@ class _Wire:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dense(_Wire):
-    """Fixed int8 synapses, `[post, pre]`."""
+    """Fixed synapses, `[post, pre]`. They are held as int8, and take `bits` each on a chip."""
 
-    weights: Stored
+    weights: Packed
+    bits: int = 8
     kind: Literal["dense"] = "dense"
 
     def synapses(self) -> Array:
@@ -79,16 +108,22 @@ class Written(_Wire):
     """Synapses that a `Write` fills anew for each sample, one block for each head.
 
     With `keys`, token t becomes the synapses of neuron t of each head. With `values`, it becomes
-    the synapses that leave input t of each head.
+    the synapses that leave input t of each head. Where `group` heads share their keys and values,
+    each gets a copy.
     """
 
     heads: int
     holds: Literal["keys", "values"]
+    group: int = 1
     kind: Literal["written"] = "written"
 
     def synapses(self, written: Array) -> Array:
         """`[heads, pre, post]` weights, from one sample's keys or values, `[tokens, width]`."""
-        by_head = written.reshape(len(written), self.heads, -1)
+        return np.repeat(self.distinct(written), self.group, axis=0)
+
+    def distinct(self, written: Array) -> Array:
+        """The same without the copies."""
+        by_head = written.reshape(len(written), self.heads // self.group, -1)
         return by_head.transpose(1, 2, 0) if self.holds == "keys" else by_head.transpose(1, 0, 2)
 
 

@@ -1,18 +1,19 @@
 """A converted transformer: populations that tokens pass through, stage by stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from neuro.errors import InputError
 from neuro.network import checks, storage
 from neuro.network.codes import Code
-from neuro.network.host import Feed, Signature, Tokens
+from neuro.network.host import Feed, Tokens, scores_tokens
 from neuro.network.network import Network
 from neuro.network.parts import Pooled, Population, Projection, Signal, Synaptic, Write
 from neuro.network.readout import Readout
+from neuro.network.signature import Signature
 from neuro.network.source import Conversion, Product
 
 
@@ -21,16 +22,17 @@ class Pipeline(Network):
     """Populations and the projections between them, with the host's work at either end.
 
     Populations stand in an order in which every projection points forward. A program's inputs are
-    its population's feed, if it has one, and then its projections other than `Write`, in order.
+    its population's feed, if it has one, then its projections other than `Write`, and then its bias.
 
     Attributes:
         max_tokens: The longest sample. Synapses for keys and values, and token buffers, are sized for it.
+        answers_at: The token that populations which work once take.
         products: The source model's matrix products: the dense work that spikes are compared with.
         labels: The names of the output's classes, where the source has them.
         conversion: The step size and the error of each layer.
     """
 
-    FORMAT = storage.Format("network", 1)
+    FORMAT = storage.Format("network", 5, earlier=(1,))
 
     populations: tuple[Population, ...]
     projections: tuple[Annotated[Projection, Field(discriminator="kind")], ...]
@@ -38,6 +40,7 @@ class Pipeline(Network):
     feeds: tuple[Feed, ...]
     readout: Readout
     max_tokens: int
+    answers_at: Literal["first", "last"] = "first"
     products: tuple[Product, ...] = ()
     labels: tuple[str, ...] = ()
     conversion: Conversion | None = None
@@ -56,10 +59,10 @@ class Pipeline(Network):
         return self[signal.population].outputs[signal.output]
 
     def into(self, name: str) -> list[Projection]:
-        return [projection for projection in self.projections if projection.target == name]
+        return self._ends[name][0]
 
     def out_of(self, name: str) -> list[Projection]:
-        return [projection for projection in self.projections if projection.source.population == name]
+        return self._ends[name][1]
 
     def synapses(self, name: str) -> Synaptic | None:
         """The projection that reaches a population through synapses. It has at most one."""
@@ -69,8 +72,13 @@ class Pipeline(Network):
         """The signal that fills a population's written synapses."""
         return next(p.source for p in self.into(name) if isinstance(p, Write))
 
+    def looks_back(self, name: str) -> bool:
+        """Whether a token meets only its own and earlier keys or values in a population's synapses."""
+        synapses = self.synapses(name)
+        return self[name].causal or bool(synapses and self[synapses.source.population].causal)
+
     def narrows(self, projection: Projection) -> bool:
-        """Whether a projection carries only the first of its source's tokens."""
+        """Whether a projection carries only one of its source's tokens."""
         source, target = self[projection.source.population], self[projection.target]
         return target.once and not source.once and not isinstance(projection, Write | Pooled)
 
@@ -90,18 +98,68 @@ class Pipeline(Network):
                 f"Sample {tokens.lengths.argmax()} has {tokens.lengths.max()} tokens; the network takes "
                 f"{self.max_tokens}. Shorten it, or convert with a larger max_tokens if the model allows."
             )
-        if self._reads_first_column and not tokens.real[:, 0].all():
+        column, verb, side = (0, "starts", "right") if self.answers_at == "first" else (-1, "ends", "left")
+        if self._reads_one_column and not tokens.real[:, column].all():
             raise InputError(
-                f"Sample {tokens.real[:, 0].argmin()} starts with padding, but the model reads its answer "
-                "from the first token. Pad on the right."
+                f"Sample {tokens.real[:, column].argmin()} {verb} with padding, but the model reads its "
+                "answer "
+                f"from the {self.answers_at} token. Pad on the {side}."
             )
         return tokens
+
+    @property
+    def features(self) -> int:
+        """Those of the output."""
+        return self[self.readout.source.population].size - self.readout.has_mean
+
+    @cached_property
+    def is_causal(self) -> bool:
+        """Whether it answers for every token, and no token's answer depends on later ones."""
+        return all(p.causal == p.per_token and not p.once for p in self.populations)
+
+    @cached_property
+    def is_language_model(self) -> bool:
+        """Whether its answer is a score for each token that may come next."""
+        terms = (term for feed in self.feeds for term in feed.terms)
+        return (
+            self.is_causal
+            and any(p.causal for p in self.populations)
+            and scores_tokens(terms, self.signature, self.features)
+        )
+
+    @cached_property
+    def for_next_token(self) -> "Pipeline":
+        """This causal network, without the work that only the answers before the last one need."""
+        needed: set[str] = set()
+        for population in reversed(self.populations):
+            if any(isinstance(p, Write) or p.target in needed for p in self.out_of(population.name)):
+                needed.add(population.name)
+        return replace(
+            self,
+            populations=tuple(p if p.name in needed else replace(p, once=True) for p in self.populations),
+            readout=replace(self.readout, axes=("batch", "feature")),
+            answers_at="last",
+            products=tuple(
+                p if p.layer in needed else replace(p, once=True, causal=False) for p in self.products
+            ),
+        )
+
+    @cached_property
+    def _ends(self) -> dict[str, tuple[list[Projection], list[Projection]]]:
+        """The projections into each population, and those out of it."""
+        ends: dict[str, tuple[list[Projection], list[Projection]]] = {
+            name: ([], []) for name in self._by_name
+        }
+        for projection in self.projections:
+            ends[projection.target][0].append(projection)
+            ends[projection.source.population][1].append(projection)
+        return ends
 
     @cached_property
     def _by_name(self) -> dict[str, Population]:
         return {population.name: population for population in self.populations}
 
     @cached_property
-    def _reads_first_column(self) -> bool:
+    def _reads_one_column(self) -> bool:
         fed = any(self[feed.target].once for feed in self.feeds)
         return fed or any(map(self.narrows, self.projections))

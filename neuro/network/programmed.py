@@ -19,7 +19,7 @@ class Programmed(Pipeline):
         crossbars: That of each `Dense` projection, under its target's name.
     """
 
-    FORMAT = storage.Format("network", 4)
+    FORMAT = storage.Format("network", 6, earlier=(4,))
 
     device: str
     age_s: float

@@ -1,6 +1,6 @@
 """What a network remembers of the model that it was converted from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from neuro.network.arrays import Array
 
 USUAL_MAX_TOKENS = 512  # what memory is sized for, unless the model or the user says otherwise
+USUAL_CONTEXT = 1024  # the same for a causal model
 
 
 @dataclass(frozen=True)
@@ -17,10 +18,11 @@ class Product:
     Attributes:
         layer: The population that does this work.
         inputs, outputs: Channels for each token. For attention, both are the heads' total width.
-        once: Is needed for the first token only.
+        once: Is needed for one token only.
         shares_input: Reads the same input as an earlier product, so a GPU fuses the two.
         causal: For attention, a token sees only itself and those before it.
         group: For attention, the query heads that share one head of keys and values.
+        prefix: The tokens at the start that skip it, as a class token skips the patches' embedding.
     """
 
     layer: str
@@ -31,6 +33,7 @@ class Product:
     shares_input: bool = False
     causal: bool = False
     group: int = 1
+    prefix: int = 0
 
     def macs(self, lengths: Array) -> Array:
         """Dense multiply-accumulates for samples of these lengths. Masked pairs do not count."""
@@ -38,7 +41,7 @@ class Product:
             seen = np.ones_like(lengths) if self.once else lengths
             return np.asarray(self.inputs * (seen * (seen + 1) // 2))
         per_token = self.inputs * (lengths if self.kind == "attention" else self.outputs)
-        return np.asarray(per_token * (np.ones_like(lengths) if self.once else lengths))
+        return np.asarray(per_token * (np.ones_like(lengths) if self.once else lengths - self.prefix))
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,27 @@ class Conversion:
 
     Attributes:
         alpha: The step of a spike code, as a share of its site's RMS.
+        error_budget: What `output_error` was held to, unless a budget was given in KL or S.
         layer_errors: For each population, with all the error of the layers before it.
+        own_errors: For each population, what it adds to the inputs that it really got.
+        kl: In nats, of the softmax of the output from the source's, where that was measured.
+        s: Synaptic operations for each dense multiply-accumulate.
     """
 
     code: str
     alpha: float
     samples: int
     output_error: float
-    error_budget: float
+    error_budget: float | None
     layer_errors: dict[str, float]
+    own_errors: dict[str, float] = field(default_factory=dict)
+    method: str = "forward"
+    weight_bits: int = 8
+    prune: float = 0.0
+    kl: float | None = None
+    max_kl: float | None = None
+    s: float | None = None
+    target_s: float | None = None
 
 
 def label_names(model: object) -> tuple[str, ...]:

@@ -21,6 +21,9 @@ class Format(NamedTuple):
     version: int
     earlier: tuple[int, ...] = ()  # versions that the same class reads
 
+    def reads(self, found: "Format") -> bool:
+        return found.holds == self.holds and found.version in (*self.earlier, self.version)
+
 
 class Saved(Protocol):
     FORMAT: ClassVar[Format]

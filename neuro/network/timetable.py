@@ -10,9 +10,12 @@ in the next slot or waits in a token buffer. The ticks of a slot are:
    for the next phase.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from neuro.network.arrays import Array
+from neuro.network.host import offsets, positions
 from neuro.network.parts import Pooled, Population, Projection, Write
 from neuro.network.pipeline import Pipeline
 
@@ -20,32 +23,69 @@ from neuro.network.pipeline import Pipeline
 class Timetable:
     """The slots of samples that each run alone. Arrays have an entry for each of `lengths`.
 
+    A sample may go on from `past` tokens whose keys and values are in place, as a decoding step does.
+
     Attributes:
-        window, period: The ticks of a slot's window, and of the whole slot.
-        start: The slot in which each population works on its first token.
-        slots: The slots until the last population has finished.
+        contexts: The tokens of each sample, with those before it.
+        answers: The row, among all the samples' tokens, that populations which work once take.
     """
 
-    def __init__(self, network: Pipeline, lengths: Array) -> None:
-        self._network = network
-        self.lengths = lengths
-        self.window = max(code.ticks for population in network.populations for code in population.outputs)
-        self.period = self.window + 2 * max(len(p.program.work) for p in network.populations)
-        self.start: dict[str, Array] = {}
-        for population in network.populations:
-            ready = [self._ready(projection) for projection in network.into(population.name)]
-            self.start[population.name] = np.max([np.zeros_like(lengths), *ready], axis=0)
-        self.slots: Array = np.max([self._end(population) for population in network.populations], axis=0)
+    def __init__(self, network: Pipeline, lengths: Array, past: Array | int = 0) -> None:
+        self.network, self.lengths, self.contexts = network, lengths, past + lengths
+        self.past: Array = self.contexts - lengths
+        self._answer_place = lengths - 1 if network.answers_at == "last" else 0 * lengths
+        self.answers = offsets(lengths) + self._answer_place
+        self._places: Array = positions(lengths) + np.repeat(self.past, lengths)
 
-    def _ready(self, projection: Projection) -> Array:
-        """The first slot in which the target can use what a projection brings."""
-        source = self.start[projection.source.population]
-        if isinstance(projection, Write):
-            return np.asarray(source + self.lengths + 1)  # the slot after the last token is written
-        return np.asarray(source + (self.lengths if isinstance(projection, Pooled) else 1))
+    @cached_property
+    def window(self) -> int:
+        """The ticks of a slot in which spikes arrive."""
+        return max(code.ticks for population in self.network.populations for code in population.outputs)
+
+    @cached_property
+    def period(self) -> int:
+        """The ticks of a slot."""
+        return self.window + 2 * max(len(p.program.work) for p in self.network.populations)
+
+    @cached_property
+    def start(self) -> dict[str, Array]:
+        """The slot in which each population works on its first token."""
+        start: dict[str, Array] = {}
+        for population in self.network.populations:
+            ready = [start[p.source.population] + self._lead(p) for p in self.network.into(population.name)]
+            start[population.name] = np.max([np.zeros_like(self.lengths), *ready], axis=0)
+        return start
+
+    @cached_property
+    def slots(self) -> Array:
+        """The slots until the last population has finished."""
+        return np.asarray(np.max([self._end(population) for population in self.network.populations], axis=0))
+
+    def _lead(self, projection: Projection) -> Array | int:
+        """The slots from its source's start until its target can use what a projection brings."""
+        target = self.network[projection.target]
+        if isinstance(projection, Write):  # the slot after the last that the first query sees is written
+            return self._skipped(target) + 2 if self.network.looks_back(target.name) else self.lengths + 1
+        if isinstance(projection, Pooled):
+            return self.lengths
+        return self._skipped(target) + 1 if self.network.narrows(projection) else 1
+
+    def _skipped(self, population: Population) -> Array | int:
+        """The tokens of a sample before the first that a population takes."""
+        return self._answer_place if population.once else 0
 
     def _end(self, population: Population) -> Array:
         return np.asarray(self.start[population.name] + population.tokens(self.lengths))
+
+    def places(self, population: Population) -> Array:
+        """The position in its text of each token that a population takes."""
+        return self._places.take(self.answers) if population.once else self._places
+
+    def in_use(self, population: Population) -> Array:
+        """The neurons that work on each of those tokens."""
+        if population.causal:
+            return population.in_use(self.places(population) + 1)
+        return np.repeat(population.in_use(self.contexts), population.tokens(self.lengths))
 
     def phase_tick(self, phase: int) -> int:
         """The tick, within a slot, of one phase of a program."""
@@ -55,7 +95,11 @@ class Timetable:
         """How many tokens a projection carries."""
         if isinstance(projection, Write | Pooled):
             return self.lengths
-        return self._network[projection.target].tokens(self.lengths)
+        return self.network[projection.target].tokens(self.lengths)
+
+    def on(self, projection: Projection, by_token: Array) -> Array:
+        """Of a row for each token of its source, those that a projection carries."""
+        return by_token[self.answers] if self.network.narrows(projection) else by_token
 
     def departure(self, projection: Projection) -> Array:
         """The slot in which it carries the first. The others follow in the slots after."""
@@ -65,31 +109,36 @@ class Timetable:
 
     def buffered(self, projection: Projection) -> Array:
         """The most tokens that wait at the source for this projection at one time."""
-        wait = self.departure(projection) - self.start[projection.source.population] - 1
-        return np.asarray(np.minimum(wait, self.carried(projection)))
+        if isinstance(projection, Write | Pooled):
+            return np.zeros_like(self.lengths)
+        ready = self.start[projection.source.population] + self._lead(projection)
+        return np.asarray(np.minimum(self.departure(projection) - ready, self.carried(projection)))
 
     def listening(self, population: Population) -> int:
         """The last ticks of a window, in which a population's input arrives."""
-        incoming = [p for p in self._network.into(population.name) if not isinstance(p, Write)]
-        return max((self._network.code(p.source).ticks for p in incoming), default=1)
+        incoming = [p for p in self.network.into(population.name) if not isinstance(p, Write)]
+        return max((self.network.code(p.source).ticks for p in incoming), default=1)
 
-    def updates(self, population: Population) -> Array:
+    def updates(self, population: Population) -> int:
         """Neuron updates: one for each neuron in use, in each tick that it listens or computes."""
-        ticks = (self.listening(population) + len(population.program.work)) * population.tokens(self.lengths)
-        for pooled in (p for p in self._network.into(population.name) if isinstance(p, Pooled)):
+        updates = (self.listening(population) + len(population.program.work)) * self.in_use(population).sum()
+        for pooled in (p for p in self.network.into(population.name) if isinstance(p, Pooled)):
             # It listens to every token, and the last is counted already if it comes in the working slot.
-            ticks = ticks + self.lengths - (self._ready(pooled) == self.start[population.name])
-        return np.asarray(ticks * population.in_use(self.lengths))
+            at_once = self.start[pooled.source.population] + self.lengths == self.start[population.name]
+            updates += population.size * (self.lengths - at_once).sum()
+        return int(updates)
 
     def interval(self) -> Array:
         """The slots between two samples when the chip is saturated.
 
         Tokens follow without a gap, unless written synapses lack room for the next sample's keys
-        or values while they still hold this one's.
+        or values while they still hold this one's. Texts that are being decoded hold theirs all the
+        time, so only as many take turns as there is room for.
         """
-        interval = self.lengths
-        for projection in self._network.projections:
+        interval, room = self.lengths, self.network.max_tokens
+        for projection in self.network.projections:
             if isinstance(projection, Write):
-                held = self._end(self._network[projection.target]) - self.departure(projection)
-                interval = np.maximum(interval, np.where(held > self._network.max_tokens, held, 0))
-        return interval
+                held = self._end(self.network[projection.target]) - self.departure(projection)
+                interval = np.maximum(interval, np.where(held > room, held, 0))
+        in_turn = -(-self.slots // (room // self.contexts))
+        return np.where(self.past > 0, np.maximum(interval, in_turn), interval)

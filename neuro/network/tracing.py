@@ -54,6 +54,10 @@ class Trace(Graph):
     def length(self) -> Value:
         return self.record(Step("length"))
 
+    def place(self) -> Value:
+        """The token's position in its sample."""
+        return self.record(Step("position"))
+
     def constant(self, number: int) -> Value:
         """A number that the whole population shares."""
         self.constants.append(number)

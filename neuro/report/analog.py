@@ -29,10 +29,14 @@ def table(result: Result) -> Table:
 
     def row(name: str, quality: Result) -> list[str]:
         error = [percent(quality["relative_error"])] if with_error else []
-        return [name, *(score(digital["metric"], quality[key]) for key in shown), *error]
+        return [
+            name,
+            *(score(digital["metric"] if key == "spiking" else key, quality[key]) for key in shown),
+            *error,
+        ]
 
     rows = [row("Digital synapses", digital)]
-    if digital["metric"] == "accuracy" and digital["source"] is not None:
+    if digital["metric"] in ("accuracy", "perplexity") and digital["source"] is not None:
         rows.insert(0, row("Source", {"spiking": digital["source"], "agreement": 1, "relative_error": 0}))
     for chip in result["hardware"].values():
         rows += [row(f"{chip['title']} at {duration(own['age_s'])}", own) for own in by_age(chip)]

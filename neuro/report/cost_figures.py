@@ -12,6 +12,12 @@ from neuro.report.verdict import Result, best_batch, has_energy
 from neuro.report.wording import EVENTS, si
 
 _QUANTITIES = {"energy": ("J", "Energy per sample"), "latency": ("s", "Latency")}
+_BY_CONTEXT = {
+    ("prefill", "energy"): "Energy of the prefill",
+    ("prefill", "latency"): "Time to first token",
+    ("decode", "energy"): "Energy per token",
+    ("decode", "latency"): "Time per token",
+}
 
 
 def _span(point: Result, quantity: str, unit: str) -> tuple[float, float, float]:
@@ -147,4 +153,18 @@ def energy_by_event(result: Result) -> Figure:
     style.label_in(axes.xaxis, "J")
     axes.xaxis.get_major_locator().set_params(numticks=5)  # type: ignore[call-arg]
     figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+def by_context(generation: Result, phase: str, quantity: str) -> Figure:
+    figure = style.figure(style.COLUMN, 2.9)
+    axes, unit = figure.subplots(), _QUANTITIES[quantity][0]
+    for devices, marker in ((style.chips(generation), "o"), (style.gpus(generation), "s")):
+        for device, colour in devices:
+            spans = [_span(point, quantity, unit) if point else (np.nan,) * 3 for point in device[phase]]
+            label = device["title"] + " (not measured)" * bool(np.isnan(spans).all())
+            _band(axes, generation["contexts"], spans, colour, marker=marker, markersize=3.5, label=label)
+    _finish(figure, axes, "Prompt, in tokens" if phase == "prefill" else "Context, in tokens", quantity)
+    axes.set_ylabel(_BY_CONTEXT[phase, quantity])
+    axes.set_xticks(generation["contexts"], map("{:,}".format, generation["contexts"]))
     return figure

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from neuro.files.atomic import staged
-from neuro.report import analog, neurobench, style, tables, wording
+from neuro.report import analog, diagnosis, generation, neurobench, style, tables, wording
 from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
 
@@ -61,6 +61,8 @@ def _page(template: str, result: Result, images: dict[str, str]) -> str:
         tables=tables,
         neurobench=neurobench,
         analog=analog,
+        diagnosis=diagnosis,
+        generation=generation,
         summary=summary_of(result),
         features=wording.FEATURES,
         settings=settings,

@@ -28,7 +28,14 @@ def drawings(
     """All the figures of a transformer's report. `sample` is the run of one sample, for the raster."""
     roles = {layer["layer"]: layer["role"] for layer in result["activity"]["layers"]}
     colours = {name: ROLE_COLOURS[role] for name, role in roles.items()}
-    return {
+    phases = {
+        f"{phase}_{quantity}_by_context": partial(
+            cost_figures.by_context, result["generation"], phase, quantity
+        )
+        for phase in ("prefill", "decode") * bool(result["generation"])
+        for quantity in ("energy", "latency")
+    }
+    return phases | {
         "comparison": partial(cost_figures.comparison, result),
         "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),
         "latency_by_batch": partial(cost_figures.by_batch, result, "latency"),
@@ -107,8 +114,12 @@ def s_by_layer(result: Result) -> Figure:
 
 def error_by_layer(result: Result) -> Figure:
     layers = [layer for layer in result["activity"]["layers"] if layer["error"] is not None]
-    figure, (axes,) = _layer_bars(layers, [("Relative RMS error", [layer["error"] for layer in layers])])
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    titles = {"error": "Error so far", "own_error": "Its own error", "clipped": "Values clipped"}
+    figure, panels = _layer_bars(
+        layers, [(title, [layer[key] or 0 for layer in layers]) for key, title in titles.items()]
+    )
+    for axes in panels:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

@@ -1,46 +1,82 @@
 """The summary in the terminal. It ends with the verdict."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neuro.report import analog, tables
+from neuro.report import analog, generation, tables
 from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
-from neuro.report.wording import printable
+from neuro.report.wording import plural, printable
+
+
+class _Terminal:
+    """Nothing that it prints is read as markup."""
+
+    def __init__(self) -> None:
+        self.console = Console(highlight=False)
+
+    def text(self, words: str, style: str = "") -> Text:
+        return Text(printable(words, self.console.encoding), style)
+
+    def say(self, words: str, style: str = "", **options: Any) -> None:
+        self.console.print(self.text(words, style), **options)
+
+    def table(self, content: tables.Table) -> None:
+        table = Table(*content.header, box=box.SIMPLE_HEAD)
+        for row in content.rows:
+            table.add_row(*(Text("\n").join(map(self.text, _lines(cell))) for cell in row))
+        if content.rows:
+            self.console.print(table)
 
 
 def show(result: Result, folder: Path) -> None:
-    console = Console(highlight=False)
-
-    def text(words: str, style: str = "") -> Text:
-        """Never markup."""
-        return Text(printable(words, console.encoding), style)
-
-    summary = summary_of(result)
-    console.print(text(f"{result['model']}: {summary.size(result)}", "bold"), end="\n\n")
+    terminal, summary = _Terminal(), summary_of(result)
+    terminal.say(f"{result['model']}: {summary.size(result)}", "bold", end="\n\n")
     if description := result["provenance"]["experiment"]["description"]:
-        console.print(text(description, "dim"), end="\n\n")
+        terminal.say(description, "dim", end="\n\n")
     figures = Table.grid(padding=(0, 2))
     for name, value, note in summary.headline(result):
-        figures.add_row(text(f"  {name}"), text(value, "bold"), text(note, "dim"))
-    console.print(figures)
+        figures.add_row(terminal.text(f"  {name}"), terminal.text(value, "bold"), terminal.text(note, "dim"))
+    terminal.console.print(figures)
 
-    for header, rows in summary.costs(result) + ([] if "circuit" in result else [analog.table(result)]):
-        table = Table(*header, box=box.SIMPLE_HEAD)
-        for row in rows:
-            table.add_row(*(Text("\n").join(map(text, _lines(cell))) for cell in row))
-        if rows:
-            console.print(table)
+    for table in summary.costs(result):
+        terminal.table(table)
+    if "circuit" not in result:
+        terminal.table(analog.table(result))
+        if result["generation"]:
+            terminal.table(generation.table(result["generation"]))
+            terminal.say(generation.note(result["generation"]), "dim")
+        for sentence in summary.compaction(result):
+            terminal.say(sentence)
     for sentence in tables.bottlenecks(result):
-        console.print(text(sentence))
+        terminal.say(sentence)
     for caution in summary.cautions(result):
-        console.print(text(caution, "yellow"))
-    console.print(text(f"Report: {folder / 'report.html'}", "dim"), end="\n\n", soft_wrap=True)
-    console.print(text(result["verdict"], "bold"), soft_wrap=True)
+        terminal.say(caution, "yellow")
+    terminal.say(f"Report: {folder / 'report.html'}", "dim", end="\n\n", soft_wrap=True)
+    terminal.say(result["verdict"], "bold", soft_wrap=True)
+
+
+def stream(piece: str) -> None:
+    """A model's text as it comes, with its line breaks but nothing else that a terminal would obey."""
+    print(
+        "\n".join(printable(line, sys.stdout.encoding or "utf-8") for line in piece.split("\n")),
+        end="",
+        flush=True,
+    )
+
+
+def show_generation(costs: Result, new_tokens: int) -> None:
+    terminal = _Terminal()
+    terminal.say(f"{plural(new_tokens, 'new token')}. Estimates, with their ranges:", "bold")
+    terminal.table(generation.table(costs))
+    terminal.say(generation.note(costs), "dim", end="\n\n")
+    terminal.say(generation.verdict(costs), "bold", soft_wrap=True)
 
 
 def _lines(cell: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A transformer's result in words and tables, which the terminal and the web page share."""
 
+from neuro.report import diagnosis
 from neuro.report.tables import Table
 from neuro.report.verdict import Result, best_batch, has_energy
 from neuro.report.wording import DISTURBED, factor, percent, plural, score, with_span
@@ -19,8 +20,10 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
     quality, activity = result["quality"], result["activity"]
     figures = []
     if metric := quality["metric"]:
-        compared = metric == "accuracy" and quality["source"] is not None
-        note = f"source {percent(quality['source'])}" if compared else plural(quality["samples"], "sample")
+        compared = metric in ("accuracy", "perplexity") and quality["source"] is not None
+        note = (
+            f"source {score(metric, quality['source'])}" if compared else plural(quality["samples"], "sample")
+        )
         if any("quality" in chip for chip in result["hardware"].values()):
             note += "; with digital synapses"
         figures.append((metric.replace("_", " ").capitalize(), score(metric, quality["spiking"]), note))
@@ -28,6 +31,9 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
         figures.append(
             ("Agreement", percent(quality["agreement"]), f"with the source; KL {quality['kl']:.2g}")
         )
+    if short := quality.get("short_prompts"):
+        note = f"agreement on the first {short['tokens']} tokens; KL {short['kl']:.2g}"
+        figures.append(("Short prompts", percent(short["agreement"]), note))
     figures.append(("S", f"{activity['s']:.2f}", "synaptic operations per dense MAC"))
     whole, products = (result["attention"][part]["synops"] for part in ("whole", "products"))
     if whole:
@@ -38,21 +44,23 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
 
 def cautions(result: Result) -> list[str]:
     """What a reader must know before trusting the figures."""
-    conversion, activity, found = result["conversion"], result["activity"], []
-    if conversion.get("output_error", 0) > conversion.get("error_budget", 1):
-        found.append(
-            f"The output's error on calibration data is {percent(conversion['output_error'])}, "
-            f"above the usual budget of {percent(conversion['error_budget'])}."
-        )
+    found = diagnosis.cautions(result)
     if cut := result["quality"]["truncated"]:
         found.append(f"{plural(cut, 'text')} had to be cut short, for the source too.")
-    if activity["saturations"] > 10 * activity["tokens"]:
-        worst = max(activity["layers"], key=lambda layer: layer["saturations"])["layer"]
-        found.append(
-            f"{activity['saturations']:,} values saturated, most in {worst}. "
-            "Calibrate on more data, or on data more like this."
-        )
     return found + [_about_measured(gpu) for gpu in result["baselines"].values() if gpu["kind"] == "measured"]
+
+
+def compaction(result: Result) -> list[str]:
+    """What small or pruned weights save on each chip."""
+    conversion = result["conversion"]
+    pruned = f", {percent(conversion['prune'])} of them pruned," if conversion.get("prune") else ""
+    return [
+        f"Weights of {conversion['weight_bits']} bits{pruned} need {plural(saving['cores'], 'core')} on "
+        f"{chip['title']}, "
+        f"against {saving['cores_at_8_bits']:,} for all of them at 8 bits."
+        for chip in result["hardware"].values()
+        if (saving := chip.get("compaction"))
+    ]
 
 
 def _about_measured(gpu: Result) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from neuro.cost import sensitivity
-from neuro.report.wording import FEATURES, duration, percent, plural, score, si, with_span
+from neuro.report.wording import FEATURES, duration, plural, score, si, with_span
 
 Result = dict[str, Any]
 
@@ -128,9 +128,9 @@ def _quality(quality: Result) -> str:
         return f"ran {samples} unscored"
     unit = "tokens " if quality["task"] == "tokens" else "answers "
     value = score(metric, quality["spiking"])
-    if metric == "accuracy":
-        source = "" if quality["source"] is None else f" (source: {percent(quality['source'])})"
-        return f"scores {value}{source} on {samples}"
+    if metric in ("accuracy", "perplexity"):
+        source = "" if quality["source"] is None else f" (source: {score(metric, quality['source'])})"
+        return f"{'scores' if metric == 'accuracy' else 'has a perplexity of'} {value}{source} on {samples}"
     return {
         "agreement": f"agrees with its source on {value} of the {unit}in {samples}",
         "cosine": f"has a mean cosine of {value} with its source on {samples}",
@@ -145,7 +145,8 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     if "quality" in chip:
         quality += f" on analog tiles {duration(chip['quality']['age_s'])} after programming,"
     sentence = (
-        f"As {result['conversion'].get('code', 'integer')} spikes, {result['model']} "
+        f"As {result['conversion'].get('code', 'integer').replace('rate', 'rate-coded')} spikes, "
+        f"{result['model']} "
         f"{quality} at S = {result['activity']['s']:.2f}, and on {place_in_words(chip)} "
         f"one sample takes an estimated {cost_in_words(chip)}"
     )

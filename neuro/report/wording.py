@@ -104,7 +104,9 @@ def percent(share: float) -> str:
 
 
 def score(metric: str, value: float) -> str:
-    return f"{value:.4f}" if metric == "cosine" else percent(value)
+    return {"cosine": f"{value:.4f}", "perplexity": f"{value:,.2f}" if value < 1e6 else f"{value:.2g}"}.get(
+        metric
+    ) or percent(value)
 
 
 def plural(count: int, noun: str) -> str:

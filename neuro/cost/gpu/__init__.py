@@ -8,9 +8,11 @@ from dataclasses import replace
 
 from neuro.cost.devices.gpus import Baseline, Gpu, Measurement
 from neuro.cost.gpu import measured, model
+from neuro.cost.gpu.measured import Phase
 from neuro.cost.ledger import Ledger
 from neuro.errors import InputError, require_choice, require_count
 from neuro.network.arrays import Array
+from neuro.network.pipeline import Pipeline
 from neuro.network.source import Product
 
 _MOST_SAMPLES = 2**53
@@ -54,6 +56,18 @@ def decode(
     """
     step = [replace(product, once=True, causal=False) for product in products]
     return estimate(step, contexts, gpu, batch, runtime, precision)
+
+
+def generating(
+    network: Pipeline, phase: Phase, lengths: Array, baseline: Baseline, batch: int
+) -> Ledger | None:
+    """A prompt's prefill, or a step at each of these contexts. None for what a measurement did not time."""
+    products = network.for_next_token.products
+    if isinstance(baseline, Measurement):
+        runtime = measured.best_runtime(baseline)
+        is_timed = measured.covers(baseline, runtime, phase, batch, lengths)
+        return measured.ledger(products, lengths, baseline, batch, runtime, phase) if is_timed else None
+    return (estimate if phase == "prefill" else decode)(products, lengths, baseline, batch, "fused", None)
 
 
 def usual_runtime(description: Baseline) -> str:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import permutations
 from statistics import fmean
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from neuro.cost.ledger import WHOLE_DEVICE, Ledger
 from neuro.errors import InputError
 from neuro.network.arrays import Array
 from neuro.network.source import Product
+
+Phase = Literal["prefill", "decode"]
 
 _METER = np.array([0.95, 1, 1.05])  # an assumed accuracy
 _OTHER_WEIGHTS = 0.05  # conversion may drop or fold a small product
@@ -40,10 +43,23 @@ def is_disturbed(measurement: Measurement) -> bool:
     )
 
 
-def batches(measurement: Measurement, runtime: str) -> list[int]:
+def batches(measurement: Measurement, runtime: str, phase: Phase = "prefill") -> list[int]:
     """Those that were timed at every length."""
-    counts = Counter(timing.batch for timing in _timings(measurement, runtime))
+    counts = Counter(timing.batch for timing in _timings(measurement, runtime, phase))
     return sorted(batch for batch, count in counts.items() if count == counts[1])
+
+
+def covers(measurement: Measurement, runtime: str, phase: Phase, batch: int, lengths: Array) -> bool:
+    return batch in batches(measurement, runtime, phase) and _are_near(
+        lengths, _timings(measurement, runtime, phase)
+    )
+
+
+def _are_near(lengths: Array, timings: list[Timing]) -> bool:
+    timed = np.unique([timing.length for timing in timings])
+    outside = np.abs(np.clip(lengths, timed[0], timed[-1]) - lengths).sum() / lengths.sum()
+    distance = np.abs(np.log(lengths[:, None] / timed)).min(axis=1).mean()
+    return bool(outside <= _TOKENS_OUTSIDE and distance <= np.log(_TIMES_FROM_A_TIMING))
 
 
 def require_alike(
@@ -62,24 +78,29 @@ def require_alike(
             f"{measurement.name} was timed on {measurement.model}, whose matrices ({theirs.total():,} "
             f"weights) have other shapes than this model's ({ours.total():,}). Run neuro-sim measure on it."
         )
-    timed = np.unique([timing.length for timing in timings])
-    outside = np.abs(np.clip(lengths, timed[0], timed[-1]) - lengths).sum() / lengths.sum()
-    distance = np.abs(np.log(lengths[:, None] / timed)).min(axis=1).mean()
-    if outside > _TOKENS_OUTSIDE or distance > np.log(_TIMES_FROM_A_TIMING):
+    if not _are_near(lengths, timings):
         raise InputError(
-            f"{measurement.name} was timed at lengths {timed.tolist()}, but these samples have "
+            f"{measurement.name} was timed at lengths {sorted({t.length for t in timings})}, but these "
+            "samples have "
             f"{lengths.min()} to {lengths.max()} tokens, {lengths.mean():.0f} on average. "
             "Run neuro-sim measure with --lengths that cover them."
         )
 
 
 def ledger(
-    products: Sequence[Product], lengths: Array, measurement: Measurement, batch: int, runtime: str
+    products: Sequence[Product],
+    lengths: Array,
+    measurement: Measurement,
+    batch: int,
+    runtime: str,
+    phase: Phase = "prefill",
 ) -> Ledger:
     """Energies are NaN where no meter was read."""
-    if batch not in (timed := batches(measurement, runtime)):
+    if batch not in (timed := batches(measurement, runtime, phase)):
         raise InputError(f"{measurement.name} was not timed at batch {batch}. Choose from: {timed}.")
-    timings = sorted((t for t in _timings(measurement, runtime) if t.batch == batch), key=lambda t: t.length)
+    timings = sorted(
+        (t for t in _timings(measurement, runtime, phase) if t.batch == batch), key=lambda t: t.length
+    )
     seconds = np.array([[t.latency_range_s[0], t.latency_s, t.latency_range_s[1]] for t in timings])
     watts = np.outer([t.power_w or np.nan for t in timings], _METER)
     idle_w = np.minimum(watts, measurement.idle_w.span if measurement.idle_w else np.nan)
@@ -100,5 +121,5 @@ def ledger(
     return Ledger(measurement.name, len(lengths), counts, energies, latency, setup, batch=batch)
 
 
-def _timings(measurement: Measurement, runtime: str) -> list[Timing]:
-    return [t for t in measurement.timings if (t.phase, t.runtime) == ("prefill", runtime)]
+def _timings(measurement: Measurement, runtime: str, phase: Phase = "prefill") -> list[Timing]:
+    return [t for t in measurement.timings if (t.phase, t.runtime) == (phase, runtime)]

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuro.cost.huffman import code_lengths
+from neuro.cost.pipeline.tally import in_vectors, tally
 from neuro.engine.synapses import spikes_per_neuron
 from neuro.network.arrays import Array
-from neuro.network.codes import Code, PowersOfTwo
+from neuro.network.codes import Code, Graded
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,20 +38,19 @@ class Codebook:
     @property
     def symbols(self) -> int:
         """Those that a receiver decodes in each message."""
-        return 1 if isinstance(self.code, PowersOfTwo) else 2
+        return 2 if isinstance(self.code, Graded) else 1
 
     def bits(self, levels: Array, sender: Array, senders: int) -> Array:
         """`[tokens, ticks, senders]`: of the messages that each sends to one receiver."""
         in_use = np.s_[:, : levels.shape[1] // len(self.addresses)]
         addresses = self.addresses[in_use].ravel()
-        belongs = np.equal.outer(sender.reshape(self.addresses.shape)[in_use].ravel(), np.arange(senders))
-        if isinstance(self.code, PowersOfTwo):
-            wide = np.abs(levels.astype(np.int32))
-            masks, table = (3 * wide ^ wide) >> 1, belongs * (addresses[:, np.newaxis] + 1.0)  # and the sign
-            by_tick = [((masks >> digit) & 1) @ table for digit in reversed(range(self.code.ticks))]
-        else:
-            by_tick = [((levels != 0) * addresses + self.payloads[_bit_lengths(levels)]) @ (1.0 * belongs)]
-        return np.stack(by_tick, axis=1).astype(np.int32)
+        sender = sender.reshape(self.addresses.shape)[in_use].ravel()
+        belongs = np.equal.outer(sender, np.arange(senders))
+        if isinstance(self.code, Graded):
+            lengths = (levels != 0) * addresses + self.payloads[_bit_lengths(levels)]
+            return np.asarray(lengths @ (1.0 * belongs), np.int32)[:, np.newaxis]
+        with_sign = in_vectors(belongs * (addresses[:, np.newaxis] + 1))
+        return np.ascontiguousarray(tally(levels, self.code, sender, senders, with_sign)[1][..., :senders])
 
 
 def _bit_lengths(levels: Array) -> Array:

@@ -11,13 +11,12 @@ from neuro.cost.devices.analog import Analog
 from neuro.cost.layout import SUM_BITS
 from neuro.cost.pipeline.mapping import Fan, Mapping, Routes
 from neuro.cost.pipeline.partition import level_bytes
-from neuro.cost.pipeline.tally import reach, tally
+from neuro.cost.pipeline.tally import Growth, reach, tally
+from neuro.cost.pipeline.work import Work
 from neuro.cost.timing import Units
-from neuro.engine.run import levels_on, sample_rows
+from neuro.engine.run import sample_rows
 from neuro.network.arrays import Array
-from neuro.network.host import positions
-from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write, Written
-from neuro.network.timetable import Timetable
+from neuro.network.parts import Dense, Population, Projection, Synaptic, Write, Written
 
 
 class When(NamedTuple):
@@ -56,26 +55,21 @@ class LayerEvents:
         counts: The total of each kind of event.
         spikes: Those that arrive on each projection. They are billed to their source.
         in_use: `[samples, slices]`: the neurons that each sample uses.
+        working: `[tokens, slices]`: those that work on each token.
         loads, traffic: What falls on its cores and its sources', and on the links, in each tick.
     """
 
-    def __init__(
-        self,
-        mapping: Mapping,
-        units: Units,
-        population: Population,
-        timetable: Timetable,
-        levels: dict[Signal, Array],
-    ) -> None:
-        self.units = units
-        self.mapping, self.population, self.timetable, self.levels = mapping, population, timetable, levels
-        self._network, self._lengths = mapping.network, timetable.lengths
+    def __init__(self, mapping: Mapping, units: Units, population: Population, work: Work) -> None:
+        self.mapping, self.units, self.population = mapping, units, population
+        self.timetable, self._work = work.timetable, work
+        self._network, self._lengths = self.timetable.network, self.timetable.lengths
         self._tiling = mapping.tilings[population.name]
         self._tokens = population.tokens(self._lengths)
 
         self.counts: Counter[str] = Counter()
         self.spikes: dict[Projection, int] = {}
-        self.in_use = self._neurons_in_use()
+        self.in_use = self._by_slice(population.in_use(self.timetable.contexts))
+        self.working = self._by_slice(self.timetable.in_use(population))
         self.loads: list[Load] = []
         self.traffic: list[Traffic] = []
         for projection in self._network.into(self.population.name):
@@ -96,10 +90,10 @@ class LayerEvents:
         by_core[..., :: self._tiling.parts] = by_slice
         return by_core
 
-    def _neurons_in_use(self) -> Array:
-        """`[samples, slices]`."""
+    def _by_slice(self, in_use: Array) -> Array:
+        """Numbers of neurons in use, with a new last axis for the slices that they lie in."""
         group = self.population.size // self.population.groups
-        used = self.population.in_use(self._lengths)[:, np.newaxis] // self.population.groups
+        used = in_use[:, np.newaxis] // self.population.groups
         whole, rest = np.divmod(self._tiling.edges, group)
         return np.diff(whole * used + np.minimum(rest, used), axis=1)
 
@@ -147,7 +141,7 @@ class LayerEvents:
     def _buffer(self, projection: Projection) -> None:
         """A token that waits is written once and read once."""
         waiting = self.timetable.carried(projection) * (self.timetable.buffered(projection) > 0)
-        neurons = self._network[projection.source.population].in_use(self._lengths)
+        neurons = self._network[projection.source.population].in_use(self.timetable.contexts)
         self.counts["buffer_byte"] += (
             2 * int(waiting @ neurons) * level_bytes(self._network.code(projection.source).bits)
         )
@@ -158,7 +152,7 @@ class LayerEvents:
             self.mapping.fan(projection),
             self._arrival(projection),
         )
-        levels = levels_on(self._network, projection, self.levels, self._lengths)
+        levels = self._work.on(projection)
         if isinstance(projection, Dense):
             spikes, synops = tally(
                 levels, code, fan.sender, fan.senders, self.mapping.dense_reach(projection)
@@ -200,18 +194,30 @@ class LayerEvents:
 
     def _tally_samples(self, projection: Written, levels: Array, fan: Fan) -> Iterator[tuple[Array, Array]]:
         """Each sample has synapses of its own, and uses as many of a head's inputs as they have."""
-        code, written = (
-            self._network.code(projection.source),
-            self.levels[self._network.writer(projection.target)],
-        )
+        code, places = self._network.code(projection.source), self.timetable.places(self.population)
         by_head = levels.reshape(len(levels), projection.heads, -1)
         sender_by_head = fan.sender.reshape(projection.heads, -1)
-        for rows, own in zip(sample_rows(self._tokens), sample_rows(self._lengths), strict=True):
-            synapses = projection.synapses(written[own])
+        for rows, written in zip(sample_rows(self._tokens), self._work.written(projection), strict=True):
+            synapses, growth = projection.synapses(written), None
             inputs = synapses.shape[1]
+            if self.population.causal:  # each query finds one more key in place than the query before
+                first, stop = places[rows.start], places[rows.stop - 1] + 1
+                added = (synapses[..., first:stop] != 0).reshape(-1, stop - first).T
+                growth = Growth(
+                    added, self._synapse_cores(projection, places[rows]) - self._tiling.first_core
+                )
+                synapses = synapses[..., :first]
             sender = sender_by_head[:, :inputs].ravel()
             sent = np.ascontiguousarray(by_head[rows, :, :inputs]).reshape(-1, len(sender))
-            yield tally(sent, code, sender, fan.senders, reach(self._tiling, synapses))
+            yield tally(sent, code, sender, fan.senders, reach(self._tiling, synapses), growth)
+
+    def _synapse_cores(self, projection: Written, places: Array) -> Array:
+        """`[places, heads × channels]`: where the key or value of a token in each place is written."""
+        tiling, tokens = self._tiling, places[:, np.newaxis]
+        if projection.holds == "values":
+            return tiling.core(np.arange(self.population.size), tokens)
+        heads, axons = np.divmod(np.arange(projection.heads * tiling.block.fan_in), tiling.block.fan_in)
+        return tiling.core(heads * tiling.block.fan_out + tokens, axons)
 
     def _values(self, projection: Projection) -> None:
         """Each neuron sends its level to its counterpart, zero or not."""
@@ -221,16 +227,17 @@ class LayerEvents:
     def _writes(self, projection: Write) -> None:
         """Each channel of a key or value goes to the core that has its synapse for that token."""
         tiling, source = self._tiling, self.mapping.tilings[projection.source.population]
-        channels, tokens = np.arange(source.edges[-1]), np.arange(self._lengths.max())[:, np.newaxis]
         synapses = self._network.synapses(projection.target)
-        if isinstance(synapses, Written) and synapses.holds == "keys":
-            heads, axons = np.divmod(channels, tiling.block.fan_in)
-            cores = tiling.core(heads * tiling.block.fan_out + tokens, axons)
-        else:
-            cores = tiling.core(channels, tokens)
+        assert isinstance(synapses, Written)
+        by_head = np.arange(source.edges[-1]).reshape(synapses.heads // synapses.group, -1)
+        channels = np.repeat(by_head, synapses.group, axis=0).ravel()
+        places, place = np.unique(
+            self.timetable.places(self._network[projection.source.population]), return_inverse=True
+        )
+        cores = self._synapse_cores(synapses, places)
         # Most tokens go the same way as the one before, so each way is routed once.
         changes = np.append(True, (cores[1:] != cores[:-1]).any(axis=1))
-        ways, way = cores[changes], (np.cumsum(changes) - 1)[positions(self._lengths)]
+        ways, way = cores[changes], (np.cumsum(changes) - 1)[place]
         fan = self.mapping.gather(np.tile(source.home(channels), len(ways)), ways.reshape(-1, 1))
         events = np.array([np.bincount(row, minlength=fan.senders) for row in fan.sender.reshape(ways.shape)])
         writes = np.array([np.bincount(row - tiling.first_core, minlength=tiling.cores) for row in ways])
@@ -239,18 +246,14 @@ class LayerEvents:
         self._load("synapse_write", self._arrival(projection), writes[way, np.newaxis])
         self._send_levels(projection, fan.routes, events[way, np.newaxis])
 
-    def _by_token(self, by_sample: Array) -> Array:
-        """`[samples, ...]` as `[rows, 1 tick, ...]`."""
-        return np.repeat(by_sample, self._tokens, axis=0)[:, np.newaxis]
-
     def _partial_sums(self) -> None:
         tiling, helpers = self._tiling, self._tiling.parts - 1
         if helpers:
             homes = np.repeat(tiling.homes, helpers)
-            events, tick = self._by_token(np.repeat(self.in_use, helpers, axis=1)), self.timetable.window
+            events, tick = _in_one_tick(np.repeat(self.working, helpers, axis=1)), self.timetable.window
             self._send_sums("partial_sum", homes + np.arange(len(homes)) % helpers + 1, homes, tick, events)
             self.counts["program_add"] += int(events.sum())
-            self._load("program_op", self._own(tick), self._by_token(self.on_homes(helpers * self.in_use)))
+            self._load("program_op", self._own(tick), _in_one_tick(self.on_homes(helpers * self.working)))
 
     def _program(self) -> None:
         """A group's first core does the steps that its neurons share, and is the root of its reductions."""
@@ -261,13 +264,16 @@ class LayerEvents:
         leaves = roots != tiling.homes
         for phase, work in enumerate(self.population.program.work):
             tick = self.timetable.phase_tick(phase)
-            for unit in work.per_neuron | work.per_group:
-                on_slices = self.in_use * work.per_neuron[unit] + groups_rooted * work.per_group[unit]
-                self.counts[f"program_{unit}"] += int(self._tokens @ on_slices.sum(axis=1))
-            on_slices = self.in_use * work.per_neuron.total() + groups_rooted * work.per_group.total()
-            self._load("program_op", self._own(tick), self._by_token(self.on_homes(on_slices)))
+            per_neuron = work.per_neuron.copy()
+            if self.population.bias and phase == 0:
+                per_neuron["lookup"] += 1
+            for unit in per_neuron | work.per_group:
+                on_slices = self.working * per_neuron[unit] + groups_rooted * work.per_group[unit]
+                self.counts[f"program_{unit}"] += int(on_slices.sum())
+            on_slices = self.working * per_neuron.total() + groups_rooted * work.per_group.total()
+            self._load("program_op", self._own(tick), _in_one_tick(self.on_homes(on_slices)))
             if work.reductions and leaves.any():
-                events = self._by_token((self.in_use[:, leaves] > 0) * work.reductions)
+                events = _in_one_tick((self.working[:, leaves] > 0) * work.reductions)
                 ends = tiling.homes[leaves], roots[leaves]
                 for delay, (start, end) in enumerate((ends, ends[::-1])):
                     self._send_sums("reduction", start, end, tick + delay, events)
@@ -275,8 +281,12 @@ class LayerEvents:
     def _updates(self) -> None:
         """A neuron is updated in each tick that it listens or computes."""
         timetable = self.timetable
-        self.counts["neuron_update"] = int(timetable.updates(self.population).sum())
+        self.counts["neuron_update"] = timetable.updates(self.population)
         if "neuron_update" in self.units.ns:
             listening = range(timetable.window - timetable.listening(self.population), timetable.window)
             for tick in (*listening, *map(timetable.phase_tick, range(len(self.population.program.work)))):
-                self._load("neuron_update", self._own(tick), self._by_token(self.on_homes(self.in_use)))
+                self._load("neuron_update", self._own(tick), _in_one_tick(self.on_homes(self.working)))
+
+
+def _in_one_tick(by_token: Array) -> Array:
+    return by_token[:, np.newaxis]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuro.cost.devices import Chip
+from neuro.cost.pipeline.footprint import Footprint
 from neuro.cost.plan import Note
 from neuro.cost.tiling import (
     WORD_BYTES,
@@ -93,6 +94,8 @@ class _Layer:
 
     Attributes:
         targets: The layers that it reaches through synapses.
+        shared_bytes: What each of its cores holds whatever its neurons.
+        weights: What its synapses take, unless they are written at run time.
         tile_rows: Those of a tile, if its synapses are analog.
     """
 
@@ -103,6 +106,8 @@ class _Layer:
     direct_outputs: int
     targets: list[str]
     neuron_bytes: int
+    shared_bytes: int
+    weights: Footprint | None
     tile_rows: int | None
     note: Note
     least: Grain
@@ -129,6 +134,12 @@ class _Layer:
         require_cut(name, "input_shards", note.parts, max(fan_in, 1), "inputs")
         targets = [p.target for p in leaving if isinstance(p, Synaptic)]
         buffers = sum(int(longest.buffered(p)[0]) * level_bytes(network.code(p.source).bits) for p in leaving)
+        # A table by distance is as long as a core's keys and all the queries together.
+        bias, queries = population.bias, network.max_tokens
+        own_words, shared_words = (
+            (0, 0) if not bias else (1, heads * queries) if bias.is_relative else (queries, 0)
+        )
+        own_words += len(arriving) + len(population.outputs) + len(population.parameters)
         return cls(
             name,
             chip,
@@ -136,8 +147,11 @@ class _Layer:
             direct_inputs=sum(isinstance(p, Direct | Pooled) for p in arriving),
             direct_outputs=len(leaving) - len(targets),
             targets=targets,
-            neuron_bytes=buffers
-            + WORD_BYTES * (len(arriving) + len(population.outputs) + len(population.parameters)),
+            neuron_bytes=buffers + WORD_BYTES * own_words,
+            shared_bytes=WORD_BYTES * shared_words,
+            weights=network.derived(("footprint", synapses), lambda: Footprint(synapses))
+            if isinstance(synapses, Dense)
+            else None,
             tile_rows=tile.tile_rows.value if tile else None,
             note=note,
             least=least,
@@ -169,11 +183,11 @@ class _Layer:
     def _excess(self, neurons: int, parts: int, axons_out: int) -> list[tuple[str, int]]:
         """What a slice of this many neurons needs beyond a core's limits."""
         axons = min(self.tile_rows, self.block.fan_in) if self.tile_rows else -(-self.block.fan_in // parts)
-        in_memory = 0 if self.tile_rows else axons
+        in_memory = 0 if self.tile_rows else self.weights.bytes_per_neuron(parts) if self.weights else axons
         needs = {
             "core_neurons": neurons,
             "core_synapse_bytes": neurons * in_memory,
-            "core_memory_bytes": neurons * (in_memory + self.neuron_bytes),
+            "core_memory_bytes": neurons * (in_memory + self.neuron_bytes) + self.shared_bytes,
             "core_axons_in": -(-neurons // self.block.fan_out) * axons + neurons * self.direct_inputs,
             "core_axons_out": neurons * axons_out,
             "tile_columns": neurons if self.tile_rows else 0,

@@ -5,7 +5,7 @@ that still have a spike are kept in a list that is compacted without a branch, a
 eight cores at a time.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
@@ -16,9 +16,21 @@ from neuro.engine import vector
 from neuro.engine.synapses import spike_mask
 from neuro.engine.vector import I32, I64, instruction, kernel, trailing_zeros
 from neuro.network.arrays import Array
-from neuro.network.codes import Code, PowersOfTwo
+from neuro.network.codes import Code, PowersOfTwo, Rate
 
 _LANES = 8
+
+
+class Growth(NamedTuple):
+    """`[tokens, inputs]`: whether each input gains a synapse just before a token, and on which core."""
+
+    added: Array
+    cores: Array
+
+
+def in_vectors(table: Array) -> Array:
+    """A table of `[inputs, columns]` in the form that `tally` takes as its `reach`."""
+    return np.pad(table.astype(np.int32), ((0, 0), (0, -table.shape[1] % _LANES)))
 
 
 def reach(tiling: Tiling, synapses: Array) -> Array:
@@ -44,18 +56,64 @@ def _count_synapses(synapses: Array, cuts: Array, receivers: Array, first_core: 
                 table[head, axon, receivers[head, axon, piece] - first_core] = count
 
 
-def tally(levels: Array, code: Code, sender: Array, senders: int, reach: Array) -> tuple[Array, Array]:
+def tally(
+    levels: Array, code: Code, sender: Array, senders: int, reach: Array, growth: Growth | None = None
+) -> tuple[Array, Array]:
     """Spikes `[tokens, ticks, senders]` and synaptic operations `[tokens, ticks, cores]`."""
     spikes = np.zeros((len(levels), code.ticks, senders), np.int32)
     synops = np.zeros((len(levels), code.ticks, reach.shape[1]), np.int32)
-    _tally(levels, isinstance(code, PowersOfTwo), sender.astype(np.uint32), reach, spikes, synops)
+    arrays = levels, isinstance(code, PowersOfTwo), sender.astype(np.uint32), reach, spikes, synops
+    if growth:
+        _tally_growing(growth.added, growth.cores, *arrays)
+    else:
+        _tally(*arrays)
+    if isinstance(code, Rate):  # a neuron that has begun to fire goes on to the window's end
+        np.cumsum(spikes, axis=1, out=spikes)
+        np.cumsum(synops, axis=1, out=synops)
     return spikes, synops
+
+
+@kernel
+def _tally_growing(
+    added: Array,
+    cores: Array,
+    levels: Array,
+    powers_of_two: bool,
+    sender: Array,
+    reach: Array,
+    spikes: Array,
+    synops: Array,
+) -> None:
+    for token in range(len(levels)):
+        for neuron in range(levels.shape[1]):
+            reach[neuron, cores[token, neuron]] += added[token, neuron]
+        row = slice(token, token + 1)
+        _tally(levels[row], powers_of_two, sender, reach, spikes[row], synops[row])
 
 
 @kernel
 def _tally(
     levels: Array, powers_of_two: bool, sender: Array, reach: Array, spikes: Array, synops: Array
 ) -> None:
+    if powers_of_two:
+        _every_spike(levels, sender, reach, spikes, synops)
+    else:
+        _first_spikes(levels, sender, reach, spikes, synops)
+
+
+@kernel
+def _first_spikes(levels: Array, sender: Array, reach: Array, spikes: Array, synops: Array) -> None:
+    tokens, ticks, _ = spikes.shape
+    for token in range(tokens):
+        for neuron in range(levels.shape[1]):
+            if levels[token, neuron]:
+                tick = max(ticks - abs(levels[token, neuron]), 0)
+                spikes[token, tick, sender[neuron]] += 1
+                _add_row(synops, reach, (token, np.int64(tick), neuron))
+
+
+@kernel
+def _every_spike(levels: Array, sender: Array, reach: Array, spikes: Array, synops: Array) -> None:
     tokens, neurons = levels.shape
     last_tick = spikes.shape[1] - 1
     pending = np.empty(neurons, np.uint32)
@@ -63,7 +121,7 @@ def _tally(
     for token in range(tokens):
         count = np.uint32(0)
         for index in range(neurons):
-            mask = spike_mask(levels[token, index]) if powers_of_two else np.int32(levels[token, index] != 0)
+            mask = spike_mask(levels[token, index])
             pending[count], masks[count] = index, mask
             count = np.uint32(count + (mask != 0))
         while count:

@@ -13,12 +13,13 @@ from neuro.cost.pipeline.codebook import Codebook
 from neuro.cost.pipeline.events import LayerEvents
 from neuro.cost.pipeline.mapping import Mapping
 from neuro.cost.pipeline.peaks import busiest
+from neuro.cost.pipeline.work import Work
 from neuro.cost.placement import Flows
 from neuro.cost.plan import Plan
 from neuro.cost.tiling import Tiling
 from neuro.cost.timing import Peaks, Units
 from neuro.cost.usage import Usage
-from neuro.engine.run import PipelineRun, levels_on
+from neuro.engine.run import PipelineRun
 from neuro.engine.threads import parallel_map
 from neuro.network.arrays import Array
 from neuro.network.parts import Population, Signal, Synaptic
@@ -32,11 +33,11 @@ def lay_out(
     network: Pipeline, chip: Chip, plan: Plan, tilings: dict[str, Tiling], guide: PipelineRun | None
 ) -> Mapping:
     mapping = Mapping(network, chip, plan, tilings)
-    levels, lengths = (guide.levels, guide.lengths) if guide else _one_spike_each(network)
+    work = Work.of(network, guide.levels, guide.lengths) if guide else _one_spike_each(network)
     if plan.messages == "huffman":
         mapping.codebooks = {
             p: Codebook.fitted(
-                levels_on(network, p, levels, lengths),
+                work.on(p),
                 network.code(p.source),
                 tilings[p.target].receivers[..., 0],
                 header_bits(chip.capacity),
@@ -44,38 +45,37 @@ def lay_out(
             for p in network.projections
             if isinstance(p, Synaptic)
         }
-    mapping.place(chip, plan, _flows(mapping, Units(chip.time), levels, lengths))
+    mapping.place(chip, plan, _flows(mapping, Units(chip.time), work))
     return mapping
 
 
-def _one_spike_each(network: Pipeline) -> tuple[dict[Signal, Array], Array]:
-    """The levels and lengths that stand in for a guide."""
+def _one_spike_each(network: Pipeline) -> Work:
+    """What stands in for a guide."""
     lengths = np.array([min(network.max_tokens, _TYPICAL_TOKENS)])
     levels = {
         Signal(p.name, index): np.ones((p.tokens(lengths)[0], p.in_use(lengths)[0]), np.int16)
         for p in network.populations
         for index in range(len(p.outputs))
     }
-    return levels, lengths
+    return Work.of(network, levels, lengths)
 
 
-def _flows(mapping: Mapping, units: Units, levels: dict[Signal, Array], lengths: Array) -> Iterator[Flows]:
-    timetable = Timetable(mapping.network, lengths)
+def _flows(mapping: Mapping, units: Units, work: Work) -> Iterator[Flows]:
     for population in mapping.network.populations:
-        for routes, _, bits in LayerEvents(mapping, units, population, timetable, levels).traffic:
+        for routes, _, bits in LayerEvents(mapping, units, population, work).traffic:
             each = routes.sources[:, np.newaxis], routes.receivers, bits.sum(axis=(0, 1))[:, np.newaxis]
             yield Flows(*map(np.ravel, np.broadcast_arrays(*each)))
 
 
-def measure(mapping: Mapping, run: PipelineRun, units: Units, threads: int) -> Usage:
-    timetable = Timetable(mapping.network, run.lengths)
+def measure(mapping: Mapping, work: Work, units: Units, threads: int) -> Usage:
+    timetable = work.timetable
 
     def follow(population: Population) -> tuple[LayerEvents, dict[int, Array]]:
-        layer = LayerEvents(mapping, units, population, timetable, run.levels)
+        layer = LayerEvents(mapping, units, population, work)
         return layer, _words_by_chip(mapping, layer)
 
     with parallel_map(threads) as spread:
-        layers, words = zip(*spread(follow, mapping.network.populations), strict=True)
+        layers, words = zip(*spread(follow, timetable.network.populations), strict=True)
         alone, streamed = busiest(list(layers), timetable, spread)
 
     links = np.zeros((mapping.chips, mapping.mesh.links_per_chip))
@@ -88,10 +88,10 @@ def measure(mapping: Mapping, run: PipelineRun, units: Units, threads: int) -> U
     def usage(slots: Array, peaks: Peaks, saturated: Usage | None = None) -> Usage:
         ticks = slots * timetable.period
         counts, cores = (
-            _counts(mapping, layers, run.lengths, ticks),
+            _counts(mapping, layers, timetable, ticks),
             _core_loads(mapping, units, layers, ticks),
         )
-        return Usage(mapping, len(run.lengths), counts, peaks, cores, links, saturated)
+        return Usage(mapping, len(slots), counts, peaks, cores, links, saturated)
 
     return usage(timetable.slots, alone, usage(timetable.interval(), streamed))
 
@@ -117,15 +117,16 @@ def _core_loads(
 
 
 def _counts(
-    mapping: Mapping, layers: tuple[LayerEvents, ...], lengths: Array, ticks: Array
+    mapping: Mapping, layers: tuple[LayerEvents, ...], timetable: Timetable, ticks: Array
 ) -> dict[tuple[str, str], float]:
     arrived = {projection: spikes for layer in layers for projection, spikes in layer.spikes.items()}
     counts: dict[tuple[str, str], float] = {}
     for layer in layers:
         name = layer.population.name
         own = layer.counts + Counter(
-            spike=sum(arrived[projection] for projection in mapping.network.spiking(name)),
-            idle_neuron=int(layer.population.in_use(lengths) @ ticks) - layer.counts["neuron_update"],
+            spike=sum(arrived[projection] for projection in timetable.network.spiking(name)),
+            idle_neuron=int(layer.population.in_use(timetable.contexts) @ ticks)
+            - layer.counts["neuron_update"],
         )
         counts |= {(name, event): float(count) for event, count in own.items()}
     return counts | {(WHOLE_DEVICE, "barrier"): mapping.cores * int(ticks.sum())}

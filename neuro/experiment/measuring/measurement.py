@@ -30,18 +30,21 @@ def measure(experiment: Experiment, plan: Plan, out: Path, announce: Callable[[s
             raise InputError(
                 "only a non-spiking source can be measured. Name a torch model, with its calibration."
             )
+    if model.model.layers:
+        with experiment.document.blame("model", "layers"):
+            raise InputError("only a whole model can be measured. Remove layers.")
     require_writable(out.parent)
     _require_replaceable(out)
     dataset = data.read_section(experiment, "data")
     announce("loading the model")
     source = model.load(experiment.settings.seed)
-    prepare([dataset], model, source, experiment.settings.convert.max_tokens)
+    prepare(datasets := [dataset], model, source, experiment.settings.convert.max_tokens)
     if source.max_tokens and max(plan.lengths, default=0) > source.max_tokens:
         raise InputError(f"--lengths: the model takes {source.max_tokens} tokens, not {max(plan.lengths)}.")
     if plan.decode and not getattr(source.module, "can_generate", bool)():
         raise InputError(f"--decode: {model.title} is not a Hugging Face language model. Leave it out.")
     with warnings.catch_warnings(action="ignore"):
-        content = _content(model.title, source, dataset, plan, announce)
+        content = _content(model.title, source, datasets[0], plan, announce)
     measurement = Measurement.model_validate(content)
     _require_replaceable(out)
     _write(content, out)
@@ -70,7 +73,7 @@ def _is_measurement(path: Path) -> bool:
 
 
 def _content(
-    title: str, source: Source, dataset: data.Texts | data.Arrays, plan: Plan, announce: Callable[[str], None]
+    title: str, source: Source, dataset: data.Dataset, plan: Plan, announce: Callable[[str], None]
 ) -> dict[str, Any]:
     import torch
 
@@ -81,6 +84,8 @@ def _content(
     from neuro.experiment.measuring.samples import Samples
 
     machine, samples = Machine(plan), Samples.of(dataset, source)
+    if plan.lengths and samples.are_images:
+        raise InputError("--lengths: an image has as many tokens as patches. Leave it out.")
     lengths = sorted(set(plan.lengths)) or samples.lengths
     module, timings, methods = source.module.eval().to(machine.device, torch.float32), [], {}
     with torch.no_grad(), plain_attention():

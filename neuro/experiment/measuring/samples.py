@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neuro.conversion.export import Call
-from neuro.experiment.data import Arrays, Texts
+from neuro.conversion.export import Call, is_image
+from neuro.experiment.data import Dataset
+from neuro.experiment.measuring.source import tokens_in
 from neuro.experiment.models import Source
 
 _KEPT = 256  # samples, which a larger batch repeats
@@ -22,8 +23,13 @@ class Samples:
     lengths: tuple[int, ...]
 
     @classmethod
-    def of(cls, data: Texts | Arrays, source: Source) -> "Samples":
+    def of(cls, data: Dataset, source: Source) -> "Samples":
         calls = [Call.of(source.module, source.arguments(batch.inputs)) for batch in data.batches()]
+        if (images := cls(calls[0], ())).are_images:
+            return replace(
+                images,
+                lengths=(tokens_in(source.module, images.batch(1, 1, torch.device("cpu"), torch.float32)),),
+            )
         counts = np.concatenate([_lengths(call) for call in calls])
         longest, kept = int(counts.max()), calls[-1]
         if _MASK not in kept.tensors and counts.min() == longest:
@@ -39,6 +45,10 @@ class Samples:
                 del arguments[_MASK]
         return cls(replace(kept, arguments=arguments), tuple(sorted(lengths)))
 
+    @property
+    def are_images(self) -> bool:
+        return any(map(is_image, self.call.tensors.values()))
+
     def batch(self, size: int, length: int, device: torch.device, dtype: torch.dtype) -> Call:
         """Samples and tokens are cut short, or repeated."""
 
@@ -52,7 +62,7 @@ class Samples:
 
 
 def _has_tokens(tensor: Tensor) -> bool:
-    return tensor.ndim > 2 or (tensor.ndim == 2 and not tensor.is_floating_point())
+    return (tensor.ndim > 2 and not is_image(tensor)) or (tensor.ndim == 2 and not tensor.is_floating_point())
 
 
 def _lengths(call: Call) -> list[int]:

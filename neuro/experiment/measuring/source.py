@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from neuro.conversion.export import Call, run_source
+from neuro.conversion.export import Call, evaluating, plain_attention, run_source
 
 _UNMASKED = "sdpa_unmasked"
 
@@ -44,10 +44,12 @@ class _Weights(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.by_width: Counter[int] = Counter()
+        self.rows: Counter[int] = Counter()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
             self.by_width[args[-1].shape[0]] += args[-1].numel()
+            self.rows[args[-2].shape[0]] += args[-1].numel()
         return func(*args, **kwargs or {})
 
 
@@ -56,3 +58,10 @@ def weights(module: nn.Module, call: Call) -> dict[int, int]:
     with _Weights() as seen:
         run_source(module, call)
     return dict(sorted(seen.by_width.items()))
+
+
+def tokens_in(module: nn.Module, call: Call) -> int:
+    """Those that most weights are applied to, for one sample."""
+    with evaluating(module) as module, plain_attention(), _Weights() as seen:
+        run_source(module, call)
+    return max(seen.rows, key=seen.rows.__getitem__, default=1)

@@ -1,19 +1,28 @@
-"""Works out what a model's arguments are: token ids, feature vectors or a padding mask."""
+"""Works out what a model's arguments are: token ids, feature vectors, images or a padding mask."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, fx
 from torch.export import ExportedProgram
+from torch.utils._pytree import tree_map_only
 
-from neuro.conversion.embeddings import Ids, features
-from neuro.conversion.export import Call
-from neuro.conversion.rules import IDENTITIES, LAYOUT, SHAPE_ONLY, operator_name
-from neuro.conversion.traced import Probe, Traced
+from neuro.conversion.custom import operator_name
+from neuro.conversion.export import Call, is_image
+from neuro.conversion.tracing.embeddings import Ids, features
+from neuro.conversion.tracing.images import Pixels
+from neuro.conversion.tracing.rules import IDENTITIES, LAYOUT, SHAPE_ONLY
+from neuro.conversion.tracing.traced import Probe, Traced
 from neuro.errors import ConversionError
-from neuro.network.host import Padding, Signature
+from neuro.network.signature import Padding, Pads, Patches, Signature
+
+# The columns of the probe's last sample that are padding, for each place that it may be allowed in.
+_PADDED: dict[Pads, list[int]] = {"anywhere": [1, -1], "ends": [1, -1], "right": [-1], "left": [0]}
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,13 @@ class Arguments:
     program: ExportedProgram
     call: Call
 
-    @property
+    @cached_property
+    def weights(self) -> dict[str, str]:
+        """The path of each placeholder that is a parameter, buffer or constant."""
+        specs = self.program.graph_signature.input_specs
+        return {spec.arg.name: spec.target for spec in specs if spec.target is not None}
+
+    @cached_property
     def placeholders(self) -> dict[str, fx.Node]:
         inputs = self.program.graph_signature.user_inputs
         nodes = [node for node in self.program.graph.find_nodes(op="placeholder") if node.name in inputs]
@@ -37,6 +52,10 @@ class Arguments:
         ids = [
             name for name in live if any(operator_name(node.target) == "embedding" for node in readers[name])
         ]
+        if len(live) == 1 and is_image(image := examples[live[0]]):
+            uncut = Patches(tuple(image.shape[1:]), np.zeros((0, 0), np.int32))
+            yield Signature(tuple(self.call.arguments), tuple(live), "batch", patches=uncut)
+            return
         floats = [name for name in live if examples[name].is_floating_point()]
         data = ids + [
             name for name in floats if examples[name].ndim == 3 and not examples[name].isneginf().any()
@@ -64,9 +83,9 @@ class Arguments:
             ]
         if not layouts or not paddings:
             raise self._unreadable()
-        for layout in layouts:
-            for padding in paddings:
-                yield Signature(tuple(self.call.arguments), tuple(data), layout, padding)
+        places: tuple[Pads, ...] = ("anywhere", "right", "left") if any(paddings) else ("anywhere",)
+        for pads, layout, padding in product(places, layouts, paddings):
+            yield Signature(tuple(self.call.arguments), tuple(data), layout, padding, pads)
 
     def _marks(self, name: str) -> list[Literal["padding", "tokens"]]:
         """What a zero in a mask can mean, given that no sample is all padding."""
@@ -77,52 +96,66 @@ class Arguments:
     def _unreadable(self) -> ConversionError:
         found = ", ".join(f"{name} {list(x.shape)}" for name, x in self.call.tensors.items())
         return ConversionError(
-            f"The model's arguments ({found}) must be token ids [batch, token] or features "
-            "[batch, token, channel], with at most one padding mask [batch, token] "
+            f"The model's arguments ({found}) must be images [batch, colour, height, width], or "
+            "token ids [batch, token] or features [batch, token, channel] with at most one padding mask "
+            "[batch, token] "
             "that leaves each sample a token."
         )
 
-    def limit(self, signature: Signature, axis: Literal["batch", "token"]) -> int | None:
-        """The most samples or tokens that the exported program allows, if it sets a limit."""
-        order = signature.layout.split(", ")
-        if axis not in order:
+    def example_tokens(self, signature: Signature) -> int:
+        return self.call.tensors[signature.used[0]].shape[int(signature.layout == "batch, token")]
+
+    def tokens(self, signature: Signature, most: int) -> int:
+        """The longest sample up to `most` that the exported program allows. An image has its own length."""
+        if signature.patches:
+            return max(len(signature.patches.pixels), 1) + signature.prefix
+        if signature.layout == "batch":
             return 1
-        limits = []
         for name in signature.used:
-            size = self.placeholders[name].meta["val"].shape[order.index(axis)]
+            size = self.placeholders[name].meta["val"].shape[int(signature.layout == "batch, token")]
             if _is_fixed(size):
-                limits.append(int(size))
+                most = min(most, int(size) + signature.prefix)
             elif (allowed := self.program.range_constraints.get(size.node.expr)) and allowed.upper.is_Integer:
-                limits.append(int(allowed.upper))
-        return min(limits, default=None)
+                most = min(most, int(allowed.upper) + signature.prefix)
+        return most
 
     def probe(self, signature: Signature, tokens: int) -> tuple[Probe, dict[fx.Node, Any]]:
-        """A batch whose last sample has padding in the middle and at the end, and its arguments."""
-        samples = (
-            self.placeholders[signature.used[0]].meta["val"].shape[int(signature.layout == "token, batch")]
+        """A batch whose last sample has padding wherever it may, and the value of every placeholder."""
+        first = signature.used[0]
+        samples = self.placeholders[first].meta["val"].shape[int(signature.layout == "token, batch")]
+        probe = Probe(
+            torch.ones(int(samples) if _is_fixed(samples) else 2, tokens, dtype=torch.bool), signature
         )
-        real = torch.ones(int(samples) if _is_fixed(samples) else 2, tokens, dtype=torch.bool)
-        if signature.padding and tokens > 1:
-            real[-1, [1, -1]] = False
-        probe = Probe(real)
-        rows = {"batch, token": probe.rows, "token, batch": probe.rows.T, "batch": probe.rows[:, 0]}[
-            signature.layout
-        ]
+        real, rows = probe.real[:, signature.prefix :], probe.rows[:, signature.prefix :]
+        if signature.padding and real.shape[1] > 1:
+            real[-1, _PADDED[signature.pads]] = False
+        rows = {"batch, token": rows, "token, batch": rows.T, "batch": probe.rows[:, 0]}[signature.layout]
 
-        padding, values = signature.padding, {}
+        stored = {**self.program.state_dict, **self.program.constants}
+        values: dict[fx.Node, Any] = {
+            node: tree_map_only(Tensor, Tensor.detach, stored[self.weights[node.name]])
+            for node in self.program.graph.find_nodes(op="placeholder")
+            if node.name in self.weights
+        }
         for name, example in self.call.tensors.items():
             value: Any = example
-            if name in signature.used and example.is_floating_point():
-                value = Traced.of(features(name, example.shape[-1]), rows)
-            elif name in signature.used:
-                pad_id = padding.value if padding and padding.argument == name else None
-                value = Traced.of(Ids(name, (), 1, pad_id), rows)[..., 0]
-            elif padding and name == padding.argument:
-                value = _mask_like(example, real, padding)
-            elif example.shape[:2] == self.call.tensors[signature.used[0]].shape[:2]:
+            if name in signature.used:
+                value = _traced(name, example, rows)
+            elif signature.padding and name == signature.padding.argument:
+                value = _mask_like(example, real, signature.padding)
+            elif example.shape[:2] == self.call.tensors[first].shape[:2]:
                 value = example.new_zeros(*rows.shape, *example.shape[2:])  # only its shape is read
             values[self.placeholders[name]] = value
         return probe, values
+
+
+def _traced(name: str, example: Tensor, rows: Tensor) -> Traced:
+    if is_image(example):
+        flat = Traced.of(Pixels(name, (), example[0].numel()), rows)
+        return flat.moved(lambda index: index.unflatten(1, example.shape[1:]))
+    if example.is_floating_point():
+        return Traced.of(features(name, example.shape[-1]), rows)
+    return Traced.of(Ids(name, (), 1), rows)[..., 0]
 
 
 def _is_fixed(size: Any) -> bool:

@@ -1,20 +1,21 @@
 """Reads texts and their labels from plain text, CSV, TSV and JSON Lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from neuro.errors import InputError, suggestion
-from neuro.experiment import delimited
+from neuro.experiment.data import delimited
 from neuro.experiment.schema import Data
 from neuro.files.text import open_text
 
-SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".raw", ".md")
+_PLAIN = (".txt", ".raw", ".md")
 _TEXT_NAMES = (("sentence1", "sentence2"), ("sentence",), ("text",), ("review",))
-_LABEL_NAMES = ("label", "labels", "target", "class", "sentiment")
+LABEL_NAMES = ("label", "labels", "target", "class", "sentiment")
 _LINES_ABOVE_HEADER = 30
 
 Lines = Iterator[tuple[int, str]]
@@ -26,12 +27,15 @@ class Example(NamedTuple):
     label: str | None
 
 
+Reader = Callable[[Path, Lines, Data], Iterator[Example]]
+
+
 @dataclass(frozen=True)
-class _Columns:
+class Columns:
     text: list[int]
     label: int | None
 
-    def example(self, path: Path, line: int, cells: Sequence[str]) -> Example:
+    def example(self, path: Path | str, line: int, cells: Sequence[str]) -> Example:
         def cell(column: int, what: str) -> str:
             if column >= len(cells) or not cells[column]:
                 raise InputError(
@@ -46,20 +50,35 @@ class _Columns:
 def read(path: Path, spec: Data) -> list[Example]:
     """Up to `spec.limit` examples. The rest of the file is not parsed."""
     with open_text(path) as file:
-        lines = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, start=1))
-        reader = {".txt": _plain, ".csv": _table, ".tsv": _table}.get(path.suffix.lower(), _json_lines)
-        examples = list(islice(reader(path, lines, spec), spec.limit))
+        lines, reader = _lines_and_reader(path, file, spec)
+        examples = list(islice((reader or _one_on_each_line)(path, lines, spec), spec.limit))
     if not examples:
         raise InputError(f"{path} holds no examples. Add one on each line.")
     return examples
 
 
-def _plain(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
-    """A text on each line, unless it is a table, which Excel also saves as `.txt`."""
+def running(path: Path, spec: Data) -> Iterator[str]:
+    """Plain text just as it is written, or else each example's on a line."""
+    with open_text(path) as file:
+        lines, reader = _lines_and_reader(path, file, spec)
+        if reader:
+            yield from (f"{text}\n" for example in reader(path, lines, spec) for text in example.texts)
+        else:
+            yield from (line for _, line in lines)
+
+
+def _lines_and_reader(path: Path, file: TextIO, spec: Data) -> tuple[Lines, Reader | None]:
+    """There is no reader for plain text. Excel also saves a table as `.txt`."""
+    lines = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, start=1))
+    if (suffix := path.suffix.lower()) not in _PLAIN:
+        return lines, _table if suffix in (".csv", ".tsv") else _json_lines
     top = list(islice(lines, _LINES_ABOVE_HEADER))
-    if spec.text or spec.label or _find_header(top, "\t", spec)[0] > 1:
-        return _table(path, chain(top, lines), spec)
-    return (Example(number, (line.strip(),), None) for number, line in chain(top, lines) if line.strip())
+    is_table = spec.text or spec.label or _find_header(top, "\t", spec)[0] > 1
+    return chain(top, lines), _table if is_table else None
+
+
+def _one_on_each_line(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
+    return (Example(number, (line.strip(),), None) for number, line in lines if line.strip())
 
 
 def _table(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
@@ -82,7 +101,7 @@ def _table(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
             ]
             _, delimiter, header_line = max(rows, key=lambda row: len(row[0]))
         header = delimited.split_line(top[header_line - 1][1], delimiter)
-    columns = _columns(f"{path}, line {header_line or filled[0][0]}", header, spec)
+    columns = find_columns(f"{path}, line {header_line or filled[0][0]}", header, spec)
 
     for line, cells in delimited.records(chain(top[header_line:], lines), delimiter, len(header)):
         if len(cells) > len(header):
@@ -98,7 +117,7 @@ def _find_header(top: list[tuple[int, str]], delimiter: str, spec: Data) -> tupl
     """How many wanted names the likeliest header has, and its line. Both are 0 if there is none."""
     wanted = {
         *chain(*_TEXT_NAMES),
-        *_LABEL_NAMES,
+        *LABEL_NAMES,
         *(_plain_name(str(c)) for c in (*spec.text, spec.label) if c),
     }
     found = [
@@ -111,7 +130,7 @@ def _plain_name(name: str) -> str:
     return "".join(name.replace("_", " ").casefold().split())
 
 
-def _columns(where: str, header: Sequence[str], spec: Data) -> _Columns:
+def find_columns(where: str, header: Sequence[str], spec: Data) -> Columns:
     names = [_plain_name(name) for name in header]
 
     def find(column: str | int) -> int:
@@ -125,7 +144,7 @@ def _columns(where: str, header: Sequence[str], spec: Data) -> _Columns:
             raise InputError(f"{where}: there is no column {column!r}. {suggestion(column, header)}")
         return names.index(_plain_name(column))
 
-    label = spec.label or next((name for name in _LABEL_NAMES if name in names), None)
+    label = spec.label or next((name for name in LABEL_NAMES if name in names), None)
     label_column = None if label is None else find(label)
     text: Sequence[str | int] = spec.text or next(
         (group for group in _TEXT_NAMES if set(group) <= set(names)), ()
@@ -137,7 +156,7 @@ def _columns(where: str, header: Sequence[str], spec: Data) -> _Columns:
             f"{where}: no column is called sentence or text among {[name[:40] for name in header[:8]]}. "
             "Name the column under `text`, or give its number if the file has no header."
         )
-    return _Columns([find(column) for column in text], label_column)
+    return Columns([find(column) for column in text], label_column)
 
 
 def _json_lines(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
@@ -159,7 +178,7 @@ def _json_lines(path: Path, lines: Lines, spec: Data) -> Iterator[Example]:
             "" if value is None or isinstance(value, list | dict) else str(value).strip()
             for value in record.values()
         ]
-        example = _columns(where, list(record), spec).example(path, number, cells)
+        example = find_columns(where, list(record), spec).example(path, number, cells)
         form = len(example.texts), example.label is None
         if form != (first_form := first_form or form):
             raise InputError(

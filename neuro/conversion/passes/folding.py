@@ -1,0 +1,70 @@
+"""Passes that leave less work: repeats are shared, scales join weights, and parallel projections fuse."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from neuro.conversion.nodes import Add, Affine, Embedded, Linear, Node
+from neuro.conversion.passes.rewriting import Readers, rewrite
+
+
+def share_repeats(output: Node) -> Node:
+    """Nodes that do the same to the same inputs become one."""
+    seen: dict[tuple[type, tuple[Node, ...], int], list[Node]] = defaultdict(list)
+
+    def change(node: Node, _: Readers) -> Node:
+        if isinstance(node, Embedded):
+            return node
+        earlier = seen[type(node), node.inputs, node.width]
+        earlier.append(node)
+        return next(other for other in earlier if other is node or _are_alike(node, other))
+
+    return rewrite(output, change)
+
+
+def _are_alike(a: Node, b: Node) -> bool:
+    pairs = ((value, vars(b)[field]) for field, value in vars(a).items() if field != "name")
+    return all(torch.equal(x, y) if isinstance(x, Tensor) else x == y for x, y in pairs)
+
+
+def fold_scales(output: Node) -> Node:
+    """A scale and shift join those before them, or the weights of a linear layer that nothing else reads.
+
+    A norm's gain is not folded into the layer after it, since spikes should be coded after the gain.
+    """
+
+    def change(node: Node, readers: Readers) -> Node:
+        if not isinstance(node, Affine):
+            return node
+        source, scale = node.inputs[0], node.scale
+        if isinstance(source, Affine):
+            return Affine.of(
+                node.name, source.inputs[0], source.scale * scale, source.shift * scale + node.shift
+            )
+        if isinstance(source, Linear) and readers[source] == 1:
+            weight = source.weight if (scale == 1).all() else source.weight * scale.unsqueeze(1)
+            return replace(source, weight=weight, bias=source.bias * scale + node.shift)
+        return node
+
+    return rewrite(output, change)
+
+
+def fuse_projections(output: Node) -> Node:
+    """The sum of two projections of one input becomes one. The second may go through a low rank."""
+
+    def change(node: Node, readers: Readers) -> Node:
+        if not isinstance(node, Add):
+            return node
+        for main, side in (node.inputs, node.inputs[::-1]):
+            if isinstance(main, Linear) and isinstance(side, Linear) and readers[main] == readers[side] == 1:
+                inner = side.inputs[0]
+                if isinstance(inner, Linear) and inner.inputs == main.inputs:
+                    bias = side.weight @ inner.bias + side.bias
+                    side = replace(side, inputs=inner.inputs, weight=side.weight @ inner.weight, bias=bias)
+                if side.inputs == main.inputs:
+                    return replace(main, weight=main.weight + side.weight, bias=main.bias + side.bias)
+        return node
+
+    return rewrite(output, change)

@@ -1,0 +1,39 @@
+"""Reads what a model adds to its attention scores as padding, causality and a bias."""
+
+import torch
+from torch import Tensor
+
+from neuro.conversion.tracing.traced import Probe, UnsupportedError
+from neuro.network.parts import Bias
+from neuro.network.signature import HIDDEN
+
+_BEYOND_ANY_BIAS = 5 * HIDDEN  # a bias that grows with distance can pass `HIDDEN` in a long text
+_SAME_BIAS = 1e-3
+
+
+def read(added: Tensor, heads: int, probe: Probe) -> tuple[bool, Bias | None]:
+    """Whether attention is causal, and its bias, from `[rows, heads or 1, keys]`."""
+    added = added.expand(-1, -1, probe.tokens).unflatten(0, probe.real.shape)
+    asks = (~added[..., 0, 0].isnan() & probe.real)[..., None, None]
+    later = torch.ones(probe.tokens, probe.tokens, dtype=torch.bool).triu(1).unsqueeze(1)
+    shown, later_keys = added > HIDDEN, asks[0] & later
+    causal = bool(later_keys.any() and not (later_keys & shown[0]).any())
+    visible = probe.real[:, None, None, :] & ~(later & causal)
+    if (asks & visible & (added <= _BEYOND_ANY_BIAS)).any():
+        raise UnsupportedError("its mask may hide padding and later tokens, but may not be local")
+    if (asks & ~visible & shown).any():
+        raise UnsupportedError("the model takes a padding mask, but this attention does not use it")
+    counts = (asks & visible)[0]
+    bias = torch.where(counts, added[0], 0.0)
+    return causal, _bias(bias.expand(-1, heads, -1), counts) if bias.any() else None
+
+
+def _bias(bias: Tensor, counts: Tensor) -> Bias:
+    """From `[queries, heads, keys]`. A softmax ignores what is added to all the scores of a query."""
+    tokens = len(bias)
+    from_own = torch.where(counts, bias - bias.diagonal(dim1=0, dim2=2).T.unsqueeze(2), 0.0)
+    by_distance = Bias(torch.cat([from_own[1:, :, 0].flip(0).T, from_own[0]], dim=1).numpy())
+    spread = torch.from_numpy(by_distance.at(torch.arange(tokens).numpy(), tokens))
+    if torch.allclose(torch.where(counts, spread, 0.0), from_own, rtol=0, atol=_SAME_BIAS):
+        return by_distance
+    return Bias(bias.transpose(0, 1).contiguous().numpy())

@@ -1,0 +1,58 @@
+"""The levels that are to be priced: a whole run, or one phase of generating a text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from neuro.engine.run import PipelineRun, sample_rows
+from neuro.network.arrays import Array
+from neuro.network.parts import Projection, Signal, Written
+from neuro.network.pipeline import Pipeline
+from neuro.network.timetable import Timetable
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """Each signal has a row for every token that the timetable gives its population.
+
+    Attributes:
+        text: The levels of one whole text, if the samples are pieces of it.
+    """
+
+    timetable: Timetable
+    levels: dict[Signal, Array]
+    text: dict[Signal, Array] | None = None
+
+    @classmethod
+    def of(cls, network: Pipeline, levels: dict[Signal, Array], lengths: Array) -> "Work":
+        return cls(Timetable(network, lengths), levels)
+
+    @classmethod
+    def prefill(cls, run: PipelineRun, tokens: int) -> "Work":
+        """The first tokens of a run's first sample, as a prompt of which only the last answer is wanted."""
+        return cls._pieces(run, Timetable(run.network.for_next_token, np.array([tokens])))
+
+    @classmethod
+    def decode(cls, run: PipelineRun, places: Array) -> "Work":
+        """The tokens at these places of its first sample, each alone and with all before it in memory."""
+        return cls._pieces(run, Timetable(run.network, np.ones_like(places), past=places))
+
+    @classmethod
+    def _pieces(cls, run: PipelineRun, timetable: Timetable) -> "Work":
+        """In a causal network a token's levels are the same however the text is cut."""
+        levels = {
+            signal: whole[timetable.places(timetable.network[signal.population])]
+            for signal, whole in run.levels.items()
+        }
+        return cls(timetable, levels, run.levels)
+
+    def on(self, projection: Projection) -> Array:
+        return self.timetable.on(projection, self.levels[projection.source])
+
+    def written(self, projection: Written) -> Iterator[Array]:
+        """The keys or values that each sample meets."""
+        signal = self.timetable.network.writer(projection.target)
+        if self.text:
+            return (self.text[signal][:context] for context in self.timetable.contexts)
+        return (self.levels[signal][rows] for rows in sample_rows(self.timetable.lengths))

@@ -1,0 +1,66 @@
+"""Takes a text through a causal network piece by piece, with its keys and values held in synapses."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from neuro.engine.stages import Batch, Memory
+from neuro.engine.threads import parallel_map
+from neuro.errors import InputError
+from neuro.network.arrays import Array
+from neuro.network.host import Tokens
+from neuro.network.pipeline import Pipeline
+from neuro.network.signature import to_numpy
+
+
+class Text:
+    """One text so far. Its levels are those of one pass over all of it, however it is cut."""
+
+    def __init__(self, network: Pipeline, seed: int = 0) -> None:
+        self.network, self.seed, self.length = network, seed, 0
+        self._memory: Memory = {}
+
+    def extended(self, ids: Array) -> Batch:
+        """The batch that adds these tokens. It must be run before the next one."""
+        arguments = {self.network.signature.used[0]: ids}
+        tokens = Tokens(np.ones((1, len(ids)), bool), arguments, past=self.length)
+        self.length += len(ids)
+        return Batch(self.network, tokens, self.seed, self._memory)
+
+
+def checked_prompt(network: Pipeline, prompt: object, new_tokens: int) -> Array:
+    ids = to_numpy("prompt", prompt)
+    if not ids.size or ids.ndim > 2 or ids.shape[:-1] not in ((), (1,)):
+        raise InputError(
+            f"prompt must be the token ids of one text, and at least one, not of shape {ids.shape}."
+        )
+    if ids.size + new_tokens - 1 > network.max_tokens:  # the last new token is never read
+        raise InputError(
+            f"{ids.size} tokens of prompt and {new_tokens} new ones do not fit the network's memory for "
+            f"{network.max_tokens}. Ask for fewer, or convert with a larger max_tokens if the model allows."
+        )
+    return ids.ravel()
+
+
+def generate(
+    network: Pipeline,
+    prompt: Array,
+    count: int,
+    temperature: float,
+    stop: Collection[int],
+    seed: int,
+    threads: int,
+) -> Iterator[int]:
+    """Up to `count` tokens that follow the prompt. One that is in `stop` is the last."""
+    text, random = Text(network.for_next_token, seed), np.random.default_rng(seed)
+    with parallel_map(threads) as spread:
+        ids = prompt
+        for _ in range(count):
+            logits = network.readout.rows(text.extended(ids).answer(spread, threads))[0]
+            # The largest of the logits plus Gumbel noise is a draw from their softmax.
+            ids = (logits + temperature * random.gumbel(size=len(logits)) if temperature else logits).argmax(
+                keepdims=True
+            )
+            yield int(ids[0])
+            if ids[0] in stop:
+                return

@@ -1,0 +1,79 @@
+"""Texts that are each one sample."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from neuro.errors import InputError
+from neuro.experiment.data import texts
+from neuro.experiment.data.batches import BATCH_TOKENS, Batch, classes_of, similar_lengths
+from neuro.experiment.schema import Data
+from neuro.network.arrays import Array
+
+_TOKENIZED_AT_ONCE = 256
+
+
+def require_tokenizer(tokenizer: Any, path: Path | str) -> None:
+    if tokenizer is None:
+        raise InputError(
+            f"{path} holds text, but the model has no tokenizer. Name one under model.tokenizer."
+        )
+
+
+@dataclass
+class Texts:
+    """`running` gives all the source's text in order, whatever the limit, for a language model."""
+
+    path: Path | str
+    spec: Data
+    examples: list[texts.Example]
+    running: Callable[[], Iterator[str]]
+    class_names: Sequence[str] = ()
+    labels: Array | None = None
+    truncated: int = 0
+    _lengths: list[int] = field(default_factory=list)
+    _tokenizer: Any = None
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def prepare(self, tokenizer: Any, max_tokens: int) -> None:
+        """Measure every text. One that is too long is an error unless the experiment says to cut it."""
+        require_tokenizer(tokenizer, self.path)
+        self._tokenizer = tokenizer
+        lengths: list[int] = []
+        for start in range(0, len(self), _TOKENIZED_AT_ONCE):
+            lengths += map(len, self._encode(self.examples[start : start + _TOKENIZED_AT_ONCE])["input_ids"])
+        for example, length in zip(self.examples, lengths, strict=True):
+            if min(length, self.spec.length or length) > max_tokens and not self.spec.truncate:
+                raise InputError(
+                    f"{self.path}, line {example.line}: the text has {length} tokens, but the model takes "
+                    f"{max_tokens}. Shorten it, or add `truncate: true` beside the path."
+                )
+        most = min(self.spec.length or max_tokens, max_tokens)
+        if most <= (special := tokenizer.num_special_tokens_to_add(pair=len(self.examples[0].texts) == 2)):
+            raise InputError(f"a length of {most} leaves no room beside {special} special tokens. Raise it.")
+        self.truncated = sum(length > most for length in lengths)
+        self._lengths = [min(length, most) for length in lengths]
+
+    def match_labels(self, names: Sequence[str]) -> None:
+        if self.examples[0].label is not None:
+            places = (f"{self.path}, line {example.line}" for example in self.examples)
+            self.labels = classes_of([str(e.label) for e in self.examples], places, names, self.class_names)
+
+    def batches(self, tokens: int = BATCH_TOKENS) -> Iterator[Batch]:
+        for chosen in similar_lengths(self._lengths, tokens):
+            encoded = self._encode(
+                [self.examples[index] for index in chosen],
+                padding=True,
+                padding_side="right",
+                truncation=True,
+                max_length=self._lengths[chosen[-1]],
+                return_tensors="np",
+            )
+            yield Batch(dict(encoded), None if self.labels is None else self.labels[chosen])
+
+    def _encode(self, examples: Sequence[texts.Example], **options: Any) -> Any:
+        columns = zip(*(example.texts for example in examples), strict=True)
+        return self._tokenizer(*map(list, columns), verbose=False, **options)

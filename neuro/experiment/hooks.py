@@ -1,0 +1,88 @@
+"""Changes what a loaded model answers, through hooks, so that its layers keep their names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neuro.conversion import export
+from neuro.errors import InputError
+
+BLOCK_INPUT = "block_input"
+
+
+def pool(model: nn.Module, pooling: str, normalise: bool) -> None:
+    """One vector for each sentence: its first token's, or the mean of its real tokens'."""
+
+    def pooled(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Tensor:
+        x, mask = export.first_tensor(output), kwargs.get("attention_mask", args[1] if args[1:] else None)
+        if pooling == "first":
+            x = x[:, 0]
+        elif mask is None:
+            x = x.mean(dim=1)
+        else:
+            x = (x * mask.unsqueeze(-1)).sum(dim=1) / mask.sum(dim=1, keepdim=True)
+        return nn.functional.normalize(x, dim=-1) if normalise else x
+
+    model.register_forward_hook(pooled, with_kwargs=True)
+
+
+class _EnteredError(BaseException):
+    """Stops the model where the first chosen block would start."""
+
+
+class Blocks:
+    """Cuts a model down to some of its blocks.
+
+    The model takes one more argument: what the first of them would get in the whole model. Each feeds
+    the next, and the last gives the answer. All else but masks and positions is then dead work.
+    """
+
+    def __init__(self, model: nn.Module, chosen: Sequence[int]) -> None:
+        blocks = _stack(model)
+        if outside := [index for index in chosen if not -len(blocks) <= index < len(blocks)]:
+            raise InputError(f"there is no block {outside[0]}; the model has blocks 0 to {len(blocks) - 1}.")
+        self._model, self._hidden = model, None
+        model.register_forward_pre_hook(self._take, with_kwargs=True)
+        model.register_forward_hook(self._answer)
+        for index in {index % len(blocks) for index in chosen}:
+            blocks[index].register_forward_pre_hook(self._enter, with_kwargs=True)
+            blocks[index].register_forward_hook(self._leave)
+
+    def arguments(self, inputs: Any) -> dict[str, Any]:
+        """A batch of the whole model's, with what it brings to the first block."""
+        with export.evaluating(self._model) as model, export.plain_attention():
+            call = export.Call.of(model, inputs)
+            try:
+                export.run_source(model, call)
+            except _EnteredError as entered:
+                return {BLOCK_INPUT: entered.args[0], **call.arguments}
+        raise InputError("model.layers: the model never calls the chosen blocks. Choose others.")
+
+    def _take(self, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        self._hidden = kwargs.pop(BLOCK_INPUT, None)
+        return args, kwargs
+
+    def _enter(self, _: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        name = next((name for name, value in kwargs.items() if torch.is_tensor(value)), "")
+        if self._hidden is None:
+            raise _EnteredError(args[0] if args else kwargs[name])
+        return ((self._hidden, *args[1:]), kwargs) if args else (args, kwargs | {name: self._hidden})
+
+    def _leave(self, _: nn.Module, __: Any, output: Any) -> None:
+        self._hidden = export.first_tensor(output)
+
+    def _answer(self, *_: Any) -> Any:
+        return self._hidden
+
+
+def _stack(model: nn.Module) -> Sequence[nn.Module]:
+    """The list of modules of one class that holds the most weights."""
+    lists = (list(module) for module in model.modules() if isinstance(module, nn.ModuleList | nn.Sequential))
+    stacks = [blocks for blocks in lists if len({type(block) for block in blocks}) == 1]
+    if not stacks:
+        raise InputError(
+            "the model has no ModuleList or Sequential of like blocks to choose from. Remove layers."
+        )
+    return max(stacks, key=lambda blocks: sum(p.numel() for block in blocks for p in block.parameters()))

@@ -1,0 +1,182 @@
+"""How the host reads a batch of the source model's arguments as tokens, without their padding."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from neuro.errors import InputError, suggestion
+from neuro.network.arrays import Array, Stored
+from neuro.network.host import Tokens
+
+HIDDEN = -1e3  # an additive mask at or below this leaves nothing of a score
+
+Pads = Literal["anywhere", "ends", "right", "left"]
+
+
+@dataclass(frozen=True, eq=False)
+class Patches:
+    """Cuts images of one `shape` into tokens.
+
+    Attributes:
+        pixels: `[tokens, features]`: where each feature lies in the flat image, or -1 beyond its edge.
+    """
+
+    shape: tuple[int, ...]
+    pixels: Stored
+
+    def __post_init__(self) -> None:
+        pixels = self.pixels
+        if (
+            pixels.dtype.kind != "i"
+            or pixels.ndim != 2
+            or not np.all((pixels >= -1) & (pixels < prod(self.shape)))
+        ):
+            raise InputError(f"patches must be a table of places in an image of shape {self.shape}")
+
+    def cut(self, name: str, images: Array) -> Array:
+        if images.shape[1:] != self.shape:
+            raise InputError(
+                f"{name} has shape {images.shape}, but the network takes a batch of images of {self.shape}. "
+                "Resize them."
+            )
+        return np.pad(images.reshape(len(images), prod(self.shape)), ((0, 0), (0, 1)))[:, self.pixels]
+
+
+@dataclass(frozen=True)
+class Padding:
+    """Tells real tokens from padding by comparing an argument with a value."""
+
+    argument: str
+    value: int
+    marks: Literal["padding", "tokens"]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The arguments of the source model.
+
+    Attributes:
+        names: Those it was converted with, in the order that a tuple gives them.
+        used: Those that embeddings or features come from.
+        layout: Their leading axes. With `batch` alone, a sample is one token, or else its `patches`.
+        pads: Where padding may stand. Without it the tokens close up, which some models would notice.
+        pad_id: An id that the model also takes for padding, beside its mask.
+        prefix: How many tokens of its own, such as a class token, the model puts before a sample's.
+    """
+
+    names: tuple[str, ...]
+    used: tuple[str, ...]
+    layout: Literal["batch, token", "token, batch", "batch"] = "batch, token"
+    padding: Padding | None = None
+    pads: Pads = "anywhere"
+    pad_id: Padding | None = None
+    patches: Patches | None = None
+    prefix: int = 0
+
+    def unpad(self, batch: Any) -> Tokens:
+        """Check a batch (an array, tuple or dict) and keep its real tokens."""
+        given = self._by_name(batch)
+        arrays = {name: self._batch_first(name, to_numpy(name, given[name])) for name in self.used}
+        shape = arrays[self.used[0]].shape[:2]
+        for name, array in arrays.items():
+            if array.shape[:2] != shape:
+                raise InputError(
+                    f"{name} has {array.shape[:2]} samples and tokens, but {self.used[0]} has {shape}."
+                )
+        if 0 in shape:
+            raise InputError(f"The batch is empty: it has {shape[0]} samples of {shape[1]} tokens.")
+        real = self._real(given, arrays, shape)
+        if not real.any(axis=1).all():
+            raise InputError(f"Sample {real.any(axis=1).argmin()} is all padding. Check its mask.")
+        self._require_plain_padding(real, arrays)
+        if self.prefix:
+            real = _with_columns(real, self.prefix, True)
+            arrays = {name: _with_columns(array, self.prefix, 0) for name, array in arrays.items()}
+        return Tokens(real, {name: array[real] for name, array in arrays.items()})
+
+    def _require_plain_padding(self, real: Array, arrays: dict[str, Array]) -> None:
+        after_one = np.maximum.accumulate(real, axis=1)
+        before_one = np.maximum.accumulate(real[:, ::-1], axis=1)[:, ::-1]
+        kept = {"anywhere": real, "ends": after_one & before_one, "right": before_one, "left": after_one}
+        if (misplaced := (kept[self.pads] != real).any(axis=1)).any():
+            raise InputError(
+                f"Sample {misplaced.argmax()} has padding where the model would count it as a token. "
+                f"Pad on the {'left' if self.pads == 'left' else 'right'}."
+            )
+        if mark := self.pad_id:
+            disagrees = ((arrays[mark.argument] == mark.value) == real) & before_one
+            if disagrees.any():
+                raise InputError(
+                    f"In sample {disagrees.any(axis=1).argmax()}, the padding id {mark.value} is not where "
+                    "the "
+                    "mask has padding, and the model reads both. Make them agree."
+                )
+
+    def _by_name(self, batch: Any) -> dict[str, Any]:
+        if isinstance(batch, Mapping):
+            given = {name: value for name, value in batch.items() if name != "labels"}
+        else:
+            values = batch if is_argument_list(batch) else (batch,)
+            if len(values) > len(self.names):
+                raise InputError(f"The batch has {len(values)} parts; the network takes {self.names}.")
+            given = dict(zip(self.names, values, strict=False))
+        given = {name: value for name, value in given.items() if value is not None}
+        if unknown := sorted(given.keys() - self.names):
+            name = unknown[0]
+            raise InputError(
+                f"The network was converted without {name!r}; to use it, add it to the calibration "
+                f"batches. {suggestion(name, self.names)}"
+            )
+        for name in self.used:
+            if name not in given:
+                raise InputError(f"The batch has no {name!r}, which the network needs.")
+        return given
+
+    def _batch_first(self, name: str, array: Array) -> Array:
+        if self.patches:
+            return self.patches.cut(name, array)
+        if array.ndim < 2:
+            raise InputError(f"{name} has shape {array.shape}; it must start with [{self.layout}, ...].")
+        if self.layout == "batch":
+            return array[:, np.newaxis]
+        return array.swapaxes(0, 1) if self.layout == "token, batch" else array
+
+    def _real(self, given: dict[str, Any], arrays: dict[str, Array], shape: tuple[int, ...]) -> Array:
+        if self.padding is None or (name := self.padding.argument) not in given:
+            return np.ones(shape, dtype=bool)
+        mask = arrays[name] if name in arrays else to_numpy(name, given[name])
+        if mask.shape[:1] + mask.shape[-1:] != shape or mask.size != shape[0] * shape[1]:
+            raise InputError(
+                f"{name} has shape {mask.shape}; a padding mask must be [batch, token], {shape}."
+            )
+        if name not in arrays and (odd := mask[(mask != 0) & (mask != 1) & ~(mask <= HIDDEN)]).size:
+            raise InputError(
+                f"{name} holds {odd[0]}, but a padding mask holds 0 and 1, or 0 and a large negative number."
+            )
+        return np.asarray((mask.reshape(shape) == self.padding.value) == (self.padding.marks == "tokens"))
+
+
+def _with_columns(array: Array, count: int, value: int) -> Array:
+    """With more tokens in front."""
+    return np.pad(array, [(0, 0), (count, 0)] + [(0, 0)] * (array.ndim - 2), constant_values=value)
+
+
+def is_argument_list(batch: object) -> bool:
+    """Whether a batch holds several arguments, as opposed to being one in nested lists."""
+    return isinstance(batch, tuple) or (isinstance(batch, list) and any(hasattr(x, "shape") for x in batch))
+
+
+def to_numpy(name: str, value: Any) -> Array:
+    """An array from an array, nested lists or a torch tensor, without importing torch."""
+    if hasattr(value, "detach"):
+        value = (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} has rows of different lengths. Pad them and give a mask.") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not {array.dtype}. Tokenize text first.")
+    return array
