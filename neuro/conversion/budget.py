@@ -13,7 +13,7 @@ LARGEST_ALPHA = 0.18
 _SMALLEST_ALPHA = LARGEST_ALPHA / 32
 _FINEST_ALPHA = 0.001
 _NEAR_ENOUGH = 1.03
-_CAUTION = 0.8  # the power of the excess error by which a step shrinks
+_AS_GOOD = 1.05
 _LONGEST_STRIDE = 4
 
 
@@ -52,7 +52,10 @@ def alpha_for_s(score_at: Callable[[float], Score], target_s: float) -> float:
         raise ConversionError(
             f"target_s is {target_s:g}, but the coarsest step gives {least:.2g}. Raise it, or prune."
         )
-    return _boundary(lambda alpha: score_at(alpha).s <= target_s, coarse, fine)
+    while coarse > _NEAR_ENOUGH * fine:
+        middle = math.sqrt(fine * coarse)
+        fine, coarse = (fine, middle) if score_at(middle).s <= target_s else (middle, coarse)
+    return coarse
 
 
 def largest_alpha(
@@ -63,22 +66,24 @@ def largest_alpha(
 ) -> float:
     """The coarsest step, up to `start`, whose error is within the budget.
 
-    The error is nearly proportional to the step, but noisy. So the search comes down from above, a
-    little less far each time than proportion says, and then bisects its last stride.
-    Where rounding the weights alone breaks the budget, it takes the coarsest step that is as good as any.
+    The squared error is nearly a constant plus a multiple of the squared step, but noisy. So the search
+    comes down from above along that line, until a step passes that is near the budget or near one that
+    failed. Where rounding the weights alone breaks the budget, it takes the coarsest that is as good as any.
     """
-    fine, failed = start, {}
-    while (error := error_at(fine)) > budget:
-        failed[fine] = error
-        fine /= min(max((error / budget) ** _CAUTION, _NEAR_ENOUGH ** len(failed) ** 2), _LONGEST_STRIDE)
-        if fine < smallest:
-            return max(alpha for alpha in failed if failed[alpha] <= 1.05 * min(failed.values()))
-    return _boundary(lambda alpha: error_at(alpha) <= budget, fine, min(failed, default=fine))
-
-
-def _boundary(passes: Callable[[float], bool], good: float, bad: float) -> float:
-    """The step that passes and is nearest to one that does not."""
-    while max(good / bad, bad / good) > _NEAR_ENOUGH:
-        middle = math.sqrt(good * bad)
-        good, bad = (middle, bad) if passes(middle) else (good, middle)
-    return good
+    errors, good, bad, alpha = {0.0: 0.0}, 0.0, [0.0], start
+    while alpha >= smallest:
+        errors[alpha] = error_at(alpha)
+        if errors[alpha] <= budget:
+            good = alpha
+        else:
+            bad.append(alpha)
+        if good and (_NEAR_ENOUGH * errors[good] >= budget or bad[-1] <= _NEAR_ENOUGH * good):
+            return good
+        (a, b), aim = (bad[-1], good or bad[-2]), budget / math.sqrt(_NEAR_ENOUGH)
+        slope = max((errors[a] ** 2 - errors[b] ** 2) / (a**2 - b**2), 1e-12)
+        guess = math.sqrt(max(a**2 - (errors[a] ** 2 - aim**2) / slope, 0))
+        margin = (a / good) ** 0.2 if good else _NEAR_ENOUGH ** (len(bad) - 1) ** 2
+        alpha = min(max(guess, good * margin if good else a / _LONGEST_STRIDE), a / margin)
+    return max(
+        alpha for alpha in bad[1:] if errors[alpha] <= _AS_GOOD * min(map(errors.__getitem__, bad[1:]))
+    )

@@ -12,6 +12,7 @@ from neuro.conversion import rounding
 from neuro.conversion.graph import Graph
 from neuro.conversion.nodes import Attention, Linear, Node
 from neuro.conversion.options import Options
+from neuro.engine.heap import return_freed_memory
 from neuro.errors import ConversionError
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, positions
@@ -120,6 +121,7 @@ def calibrate(
         found.spreads[node] = spread = Spread.of(node, values, usual if node in coded else None)
         if node in graph.layers:
             _fit_layers(graph, node, values, received, _grain(spread, grains.get(node)), found)
+            return_freed_memory()
     return found
 
 

@@ -61,7 +61,7 @@ class Inputs:
 
     def costs(self) -> Tensor:
         """Of a squared error in each input's weight, after the later ones have made up for it."""
-        return self._upper.diagonal()[self._order.argsort()].pow(-2)
+        return torch.pow(self._upper.diagonal()[self._order.argsort()], -2)
 
     def compact(self, weight: Tensor, bits: int, prune: float) -> tuple[Array, Array]:
         """Levels of this many bits, with the share `prune` of each neuron's at zero, and their scales."""

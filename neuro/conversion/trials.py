@@ -37,7 +37,7 @@ class Trials:
     def __init__(self, graph: Graph, batches: Sequence[Tokens]) -> None:
         most = _TOKENS_BY_TOKEN if "token" in graph.axes else _TOKENS_BY_SAMPLE
         self.batches = list(in_small_batches(batches, most))
-        self.expected = torch.cat([graph.answer([tokens]) for tokens in self.batches])
+        self.expected = graph.answer(self.batches)
         self._are_shares = isinstance(graph.output, Softmax) and not graph.output.log
 
     def score(self, network: Pipeline) -> Score:

@@ -1,7 +1,5 @@
 """Runs an experiment from its file to its report."""
 
-import ctypes
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from neuro import api
+from neuro.engine.heap import return_freed_memory
 from neuro.engine.run import Activity
 from neuro.engine.threads import thread_count
 from neuro.errors import blame
@@ -83,7 +82,7 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
         for inputs, labels in study.batches(network):
             first = inputs if first is None else first
             step.advance(totals.add(inputs, labels))
-            _return_freed_memory()
+            return_freed_memory()
     totals.ageing.finish(progress)
 
     unused, activity = ("calibration", "convert") if study.source.network else (), totals.activity
@@ -148,12 +147,6 @@ class _Totals:
         timetable = Timetable(network, run.lengths)
         self.values.update({p.name: int(timetable.in_use(p).sum()) for p in network.populations})
         return run.activity.samples
-
-
-def _return_freed_memory() -> None:
-    """Batches of changing shapes leave holes in glibc's heap, which would make it grow with the data."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
 
 
 def _last_sample(inputs: Any) -> Any:

@@ -9,40 +9,29 @@ from neuro.report.wording import plural, si, with_span
 _UNKNOWN = "Not measured"
 
 
-def table(generation: Result) -> Table:
-    """At the longest context."""
-
-    def row(name: str, device: Result) -> list[str]:
-        prefill, decode, loaded = (
-            device[phase][-1] for phase in ("prefill", "decode", "decode_at_full_load")
-        )
-        return [
-            name,
-            _cell(prefill, "latency", "s"),
-            _cell(prefill, "energy", "J"),
-            _cell(decode, "energy", "J"),
-            _per_second(decode) if decode else _UNKNOWN,
-            _cell(loaded, "energy", "J"),
-        ]
-
-    rows = [row(f"{chip['title']} × {chip['chips']}", chip) for chip in generation["hardware"].values()]
-    rows += [row(f"{gpu['title']} ({gpu['kind']})", gpu) for gpu in generation["baselines"].values()]
-    header = [
-        "Time to first token",
-        "Prefill energy",
-        "Energy per token",
-        "Tokens per second",
-        "Per token, full load",
+def tables(generation: Result) -> list[Table]:
+    """Prefill and decoding, at the longest context."""
+    devices = [(f"{chip['title']} × {chip['chips']}", chip) for chip in generation["hardware"].values()]
+    devices += [(f"{gpu['title']} ({gpu['kind']})", gpu) for gpu in generation["baselines"].values()]
+    prefill, decode = [], []
+    for name, device in devices:
+        prompt, alone, loaded = (device[phase][-1] for phase in ("prefill", "decode", "decode_at_full_load"))
+        prefill.append([name, _cell(prompt, "latency", "s"), _cell(prompt, "energy", "J")])
+        speed = _per_second(alone) if alone else _UNKNOWN
+        decode.append([name, _cell(alone, "energy", "J"), speed, _cell(loaded, "energy", "J")])
+    return [
+        Table(
+            [f"Prefill of {plural(generation['contexts'][-1], 'token')}", "Time to first token", "Energy"],
+            prefill,
+        ),
+        Table(["Decoding", "Energy per token", "Tokens per second", "Energy per token, full load"], decode),
     ]
-    return Table(["Device", *header], rows)
 
 
 def note(generation: Result) -> str:
     return (
-        f"Prefill is of {plural(generation['contexts'][-1], 'token')}. Decoding is of one text alone. At "
-        "full load a "
-        f"GPU decodes {generation['batch']} texts at once, and a chip as many as its memory for keys and "
-        "values holds."
+        f"Figures are for one text alone. At full load a GPU decodes {generation['batch']} texts at once, and a "
+        "chip as many as its memory for keys and values holds."
     )
 
 

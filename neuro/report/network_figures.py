@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from neuro.cost.load import Load
 from neuro.engine.run import PipelineRun, recorded
@@ -119,7 +119,7 @@ def error_by_layer(result: Result) -> Figure:
         layers, [(title, [layer[key] or 0 for layer in layers]) for key, title in titles.items()]
     )
     for axes in panels:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     return figure
 
 

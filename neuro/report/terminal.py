@@ -27,12 +27,13 @@ class _Terminal:
     def say(self, words: str, style: str = "", **options: Any) -> None:
         self.console.print(self.text(words, style), **options)
 
-    def table(self, content: tables.Table) -> None:
-        table = Table(*content.header, box=box.SIMPLE_HEAD)
-        for row in content.rows:
-            table.add_row(*(Text("\n").join(map(self.text, _lines(cell))) for cell in row))
-        if content.rows:
-            self.console.print(table)
+    def draw(self, *contents: tables.Table) -> None:
+        for header, rows in contents:
+            table = Table(*header, box=box.SIMPLE_HEAD)
+            for row in rows:
+                table.add_row(*(Text("\n").join(map(self.text, _lines(cell))) for cell in row))
+            if rows:
+                self.console.print(table)
 
 
 def show(result: Result, folder: Path) -> None:
@@ -45,12 +46,11 @@ def show(result: Result, folder: Path) -> None:
         figures.add_row(terminal.text(f"  {name}"), terminal.text(value, "bold"), terminal.text(note, "dim"))
     terminal.console.print(figures)
 
-    for table in summary.costs(result):
-        terminal.table(table)
+    terminal.draw(*summary.costs(result))
     if "circuit" not in result:
-        terminal.table(analog.table(result))
+        terminal.draw(analog.table(result))
         if result["generation"]:
-            terminal.table(generation.table(result["generation"]))
+            terminal.draw(*generation.tables(result["generation"]))
             terminal.say(generation.note(result["generation"]), "dim")
         for sentence in summary.compaction(result):
             terminal.say(sentence)
@@ -74,7 +74,7 @@ def stream(piece: str) -> None:
 def show_generation(costs: Result, new_tokens: int) -> None:
     terminal = _Terminal()
     terminal.say(f"{plural(new_tokens, 'new token')}. Estimates, with their ranges:", "bold")
-    terminal.table(generation.table(costs))
+    terminal.draw(*generation.tables(costs))
     terminal.say(generation.note(costs), "dim", end="\n\n")
     terminal.say(generation.verdict(costs), "bold", soft_wrap=True)
 
