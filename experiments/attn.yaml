@@ -21,7 +21,8 @@ calibration:                  # sets the spike codes' steps; keep it apart from 
 
 convert:
   code: binary                # binary: signed spikes worth powers of two; graded: one spike with a payload
-  weight_bits: 8
+  weight_bits: 8              # or fewer, such as 6 or 4
+  # max_kl: 0.05              # a budget in nats; or target_s, in synaptic operations for each dense MAC
   # max_tokens: 128           # size the chips' memory for shorter samples than the model's 512
 
 # Bundled names, or paths to your own files. The verdict is about the first of each list.

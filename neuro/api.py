@@ -76,7 +76,7 @@ def generate(
     max_new_tokens: int = 32,
     *,
     temperature: float = 0.0,
-    stop: Iterable[int] = (),
+    stop: int | Iterable[int] | None = (),
     seed: int = 0,
     threads: int | None = None,
 ) -> Iterator[int]:
@@ -85,22 +85,30 @@ def generate(
     Args:
         prompt: The token ids of one text.
         temperature: At 0 it takes the likeliest token. Above that it samples, from `seed`.
-        stop: Ids that end the text. They are yielded too.
+        stop: Ids that end the text. They are yielded too. An id that the model reads as padding is one.
         threads: At most this many. Results do not depend on it.
     """
     from neuro.engine import decoding
 
-    if not (isinstance(network, Pipeline) and network.is_language_model):
+    if not (isinstance(network, Pipeline) and network.generates):
         raise InputError(
             "Only a converted language model generates: one that takes token ids, has causal attention, "
-            "and scores every id for each token."
+            "and scores every id."
         )
     require_count("max_new_tokens", max_new_tokens)
     require_count("seed", seed, least=0)
     if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
         raise InputError(f"temperature must be a number from 0, not {temperature!r}.")
     ids = decoding.checked_prompt(network, prompt, max_new_tokens)
-    return decoding.generate(network, ids, max_new_tokens, temperature, {*stop}, seed, thread_count(threads))
+    return decoding.generate(
+        network,
+        ids,
+        max_new_tokens,
+        temperature,
+        decoding.stop_ids(network, stop),
+        seed,
+        thread_count(threads),
+    )
 
 
 def load(path: str | PathLike[str]) -> Network:

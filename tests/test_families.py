@@ -17,7 +17,7 @@ from neuro.conversion import converter, passes
 from neuro.conversion.custom import Rules
 from neuro.conversion.graph import live_nodes
 from neuro.conversion.nodes import Activation, Attention, Linear, Norm
-from test_conversion import HEADS, WIDTH, Model, source_output
+from test_conversion import HEADS, WIDTH, Model, encoder, source_output
 from test_engine import assert_same_run, both_schedules
 
 SIZES = {"hidden_size": WIDTH, "num_attention_heads": HEADS, "num_hidden_layers": 1}
@@ -65,6 +65,13 @@ def in_pairs(x):
 def in_halves(x):
     (a, b), cos, sin = x.chunk(2, -1), angles(x).cos(), angles(x).sin()
     return torch.cat([a * cos + b * sin, b * cos - a * sin], -1)
+
+
+def as_complex(x):
+    turned = torch.view_as_complex(x.unflatten(-1, (-1, 2))) * torch.polar(
+        torch.ones_like(angles(x)), angles(x)
+    )
+    return torch.view_as_real(turned).flatten(-2)
 
 
 def rotary(turn):
@@ -181,6 +188,18 @@ CASES = {
         lambda *a: (images(*a)[0][..., :8], None),
     ),
     "rotary pairs": (rotary(in_pairs), vectors),
+    "rotary complex numbers": (rotary(as_complex), vectors),
+    "gpt2 classifier, on the last real token": (
+        built(transformers.GPT2ForSequenceClassification, **TEXT, pad_token_id=0),
+        lambda *a: (masked(*a)[0], None),
+    ),
+    "an indexed table, and a pool": (
+        lambda: Model(
+            lambda m, ids: functional.adaptive_avg_pool1d(m.out(m.table[ids]).mT, 1)[..., 0],
+            table=nn.Parameter(torch.zeros(zoo.VOCABULARY, WIDTH)),
+        ),
+        ids,
+    ),
     "rotary halves": (rotary(in_halves), vectors),
     "bias by distance": (
         with_bias(lambda m, q, k: -(q - k).abs() * torch.tensor([0.5, 0.1])[:, None, None]),
@@ -203,7 +222,7 @@ CASES = {
             lambda m, x: m.layer(x, nn.Transformer.generate_square_subsequent_mask(x.shape[1])).log_softmax(
                 -1
             ),
-            layer=nn.TransformerEncoderLayer(WIDTH, HEADS, 24, batch_first=True, norm_first=True),
+            layer=encoder(batch_first=True, norm_first=True),
         ),
         vectors,
     ),
@@ -319,6 +338,27 @@ def test_a_pass_does_its_work_and_keeps_the_meaning(watched, monkeypatch):
     assert has_worked(live_nodes(before), live_nodes(after))
     answers = (replace(graph, output=output).answer([tokens]) for output in (before, after))
     torch.testing.assert_close(*answers, rtol=1e-4, atol=1e-4)
+
+
+def test_a_curve_that_differs_only_far_out_is_not_taken_for_silu():
+    model, x = Model(lambda m, x: x.clamp(max=10) * x.sigmoid()), 8 * vectors(0, 7)[0]
+    assert neuro.simulate(neuro.convert(model, [x], alpha=0.02), x).output.max() == pytest.approx(
+        10, rel=0.01
+    )
+
+
+def test_a_source_that_gives_nan_is_not_taken_as_checked():
+    with pytest.raises(neuro.NeuroError, match="The model gives NaN"):
+        neuro.convert(Model(lambda m, x: m.out(x).exp().exp().exp()), [9 * vectors(0, 7)[0]])
+
+
+@pytest.mark.slow
+def test_a_local_mask_is_the_only_fault_and_converts_within_its_window():
+    model = zoo.llama(transformers.MistralForCausalLM, sliding_window=8)
+    with pytest.raises(neuro.NeuroError, match="a max_tokens within its window") as raised:
+        neuro.convert(model, [ids(0, 7)[0]])
+    assert len(str(raised.value).splitlines()) == 3
+    assert neuro.convert(model, [ids(0, 7)[0]], alpha=0.01, max_tokens=8).conversion.output_error < 0.05
 
 
 def test_a_spelt_norm_keeps_its_epsilon():

@@ -80,6 +80,32 @@ def test_greedy_generation_takes_the_likeliest_token_of_one_pass(converted):
     )
 
 
+@pytest.mark.parametrize("form", [int, lambda token: {token}, lambda token: torch.tensor([token])])
+def test_a_stop_id_is_taken_in_any_usual_form(converted, form):
+    first = next(neuro.generate(converted(), [3, 9], stop=None))
+    assert list(neuro.generate(converted(), [3, 9], stop=form(first))) == [first]
+
+
+class LastOnly(torch.nn.Module):
+    """It answers for the last token alone, and takes id 0 for padding."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids):
+        return self.model(ids, attention_mask=ids != 0, logits_to_keep=1, use_cache=False).logits
+
+
+@pytest.mark.slow
+def test_a_model_that_answers_for_the_last_token_generates(model):
+    network = neuro.convert(LastOnly(model), [ids(64, 12, 0)], alpha=0.02, max_tokens=16)
+    first, second = neuro.generate(network, [3, 9], 2)
+    assert second == neuro.simulate(network, [[3, 9, first]]).output.argmax()
+    with pytest.raises(neuro.NeuroError, match="holds 0, which the model reads as padding"):
+        neuro.generate(network, [3, 0, 9], 2)
+
+
 def test_sampling_follows_the_softmax_and_the_seed(converted):
     network, prompt = converted(), [3, 9]
     drawn = [

@@ -1,11 +1,14 @@
 import pytest
 import transformers
 
+import accuracy
 import neuro
+from neuro.files import bundled
 from test_engine import assert_same_run, both_schedules
 
 pytestmark = pytest.mark.slow
 
+DATA = bundled.ROOT / "experiments/data"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -32,7 +35,24 @@ def test_both_schedules_agree_on_a_pretrained_block():
     assert_same_run(*both_schedules(neuro.convert(model, [batch]), batch))
 
 
-def test_a_pretrained_bert_keeps_its_embeddings(tmp_path):
-    result = neuro.run("attn", tmp_path, overrides={"model": "sentence-transformers/all-MiniLM-L6-v2"})
-    assert result["quality"]["metric"] == "cosine"
-    assert result["quality"]["spiking"] > 0.995
+def test_minilm_keeps_its_sentence_embeddings():
+    found = accuracy.score("minilm", DATA / "reviews.tsv", DATA / "calibration.tsv")
+    assert (found["metric"], found["samples"]) == ("cosine", 128)
+    assert found["spiking"] >= 0.995
+
+
+@pytest.mark.parametrize(("model", "most_s"), [("distilgpt2", 1.45), ("smollm2-135m", 1.75)])
+def test_a_language_model_keeps_its_perplexity_on_wikitext(public_data, tmp_path, model, most_s):
+    text = public_data / "wikitext2/wiki.valid.raw"
+    (tmp_path / "other.txt").write_bytes(text.read_bytes()[800_000:].partition(b"\n")[2])
+    found = accuracy.score(model, text, tmp_path / "other.txt", "data.limit=16", "calibration.limit=8")
+    assert found["tokens"] == 4096
+    assert found["spiking"] <= 1.015 * found["source"]
+    assert found["kl"] <= 0.015
+    assert found["agreement"] >= 0.92
+    assert found["s"] <= most_s
+
+
+def test_vit_agrees_with_its_source_on_the_bundled_photographs():
+    found = accuracy.score("vit-base", DATA / "photos", DATA / "photos-calibration", "calibration.limit=4")
+    assert (found["agreement"], found["tokens"]) == (1, 8 * 197)

@@ -46,9 +46,10 @@ def test_a_network_comes_back_whole(network, batch, tmp_path):
     assert_same_run(neuro.simulate(loaded, batch, record=True), neuro.simulate(network, batch, record=True))
 
 
-def test_a_file_of_format_1_still_gives_its_answer():
-    expected = json.loads((STORED / "network-1.json").read_text())
-    run = neuro.simulate(neuro.load(STORED / "network-1.safetensors"), expected["batch"])
+@pytest.mark.parametrize("version", [1, 5, 6])
+def test_a_stored_file_still_gives_its_answer(version):
+    expected = json.loads((STORED / f"network-{version}.json").read_text())
+    run = neuro.simulate(neuro.load(STORED / f"network-{version}.safetensors"), expected["batch"])
     assert (run.output.tolist(), run.activity.synops) == (expected["output"], expected["synops"])
 
 
@@ -70,6 +71,10 @@ def shorten_a_table(metadata, description, tensors):
         (lambda _, __, tensors: tensors.pop("tensor.0"), "'tensor.0' is missing"),
         (lambda _, description, __: description["populations"].reverse(), "no earlier population"),
         (lambda _, description, __: description.update(max_tokens=5), "a neuron for each token"),
+        (lambda _, description, __: description["signature"].update(prefix=-1), "a prefix from 0"),
+        (lambda _, description, __: description["signature"].update(used=[]), "needs an argument"),
+        (lambda _, description, __: description["readout"].update(axes=["batch"] * 2), "output is malformed"),
+        (lambda _, description, __: [p.update(heads=0) for p in description["projections"]], "at least 1"),
         (shrink_weights, "weights must be int8"),
         (shorten_a_table, "outside its table"),
     ],

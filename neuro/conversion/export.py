@@ -8,9 +8,10 @@ import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -162,7 +163,7 @@ def export(model: nn.Module, call: Call, rules: Rules) -> ExportedProgram:
         examples.append(tensor.repeat(doubled))
     shapes = [dict.fromkeys(free_axes(tensor), Dim.AUTO) for tensor in examples]
     try:
-        with plain_attention(), _quiet():
+        with plain_attention(), _masks_as_given(), _quiet():
             program = torch.export.export(_Wrapped(model, call, rules), (examples,), dynamic_shapes=(shapes,))
     except Exception as error:  # the user's code can raise anything
         run_source(model, call)  # a batch that the model cannot take is the likelier cause
@@ -210,6 +211,16 @@ def plain_attention() -> Iterator[None]:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(before)
+
+
+def _masks_as_given() -> AbstractContextManager[Any]:
+    """`nn.TransformerEncoder` would branch on its mask's values to learn whether it is causal."""
+    return patch.object(
+        nn.modules.transformer,
+        "_detect_is_causal_mask",
+        lambda _, is_causal=None, *__: bool(is_causal),
+        create=True,
+    )
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from neuro.conversion.graph import live_nodes
 from neuro.conversion.nodes import Activation, Concat, Gather, Mean, Modulated, Node
 from neuro.errors import ConversionError
 
@@ -41,9 +42,13 @@ def left_over(nodes: Iterable[Node]) -> Iterator[Fault]:
     """What the passes could not take out of a graph."""
     nodes = list(nodes)
     unfinished = {n.name for n in nodes if isinstance(n, Mean | Modulated | Faulty)}
+    # A rotation is known by the attention after it, so it cannot be judged if that has failed.
+    unjudged = live_nodes(Concat("", tuple(n for n in nodes if isinstance(n, Faulty) and n.inputs[2:]), 0))
     for node in nodes:
         if isinstance(node, Faulty):
             yield node.fault
+        elif isinstance(node, Modulated) and node in unjudged:
+            continue
         elif isinstance(node, Activation) and node.function in PARTS_OF_NORMS:
             yield Fault("div" if node.function == "reciprocal" else node.function, node.name, _IN_A_NORM)
         # Picking and joining channels is only a symptom where something beside it has failed.

@@ -64,7 +64,11 @@ class Graph:
     @property
     def is_language_model(self) -> bool:
         terms = (term for node in self.nodes if isinstance(node, Embedded) for term in node.terms)
-        return self.is_causal and scores_tokens(terms, self.signature, self.output.width)
+        return (
+            self.is_causal
+            and "token" in self.axes
+            and scores_tokens(terms, self.signature, self.output.width)
+        )
 
     def unpad(self, batch: object) -> Tokens:
         tokens = self.signature.unpad(batch)

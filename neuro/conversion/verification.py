@@ -32,9 +32,13 @@ def verify(graph: Graph, model: nn.Module, example: Call) -> None:
 def _compare(graph: Graph, model: nn.Module, call: Call) -> None:
     expected, tokens = run_source(model, call).numpy(), graph.unpad(call.arguments)
     found, expected = graph.answer([tokens]).numpy(), as_rows(expected, graph.axes, tokens)
-    if found.shape != expected.shape or np.linalg.norm(found - expected) > _TOLERANCE * np.linalg.norm(
-        expected
-    ):
+    if not np.isfinite(expected).all():
+        raise ConversionError(
+            "The model gives NaN or infinity in calibration. Check its weights. If its masks hold -inf, "
+            "pad on the right."
+        )
+    limit = _TOLERANCE * np.linalg.norm(expected)
+    if found.shape != expected.shape or not np.linalg.norm(found - expected) <= limit:
         raise ConversionError(
             f"On {tokens.real.shape[1]} tokens, the model computes something that its exported operators do "
             "not show. Remove random numbers, writes into slices of activations, and branches or constants "

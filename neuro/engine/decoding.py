@@ -1,6 +1,7 @@
 """Takes a text through a causal network piece by piece, with its keys and values held in synapses."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,23 @@ def checked_prompt(network: Pipeline, prompt: object, new_tokens: int) -> Array:
             f"{ids.size} tokens of prompt and {new_tokens} new ones do not fit the network's memory for "
             f"{network.max_tokens}. Ask for fewer, or convert with a larger max_tokens if the model allows."
         )
+    if padding := _padding_ids(network) & {*ids.ravel().tolist()}:
+        raise InputError(f"prompt holds {min(padding)}, which the model reads as padding. Leave it out.")
     return ids.ravel()
+
+
+def stop_ids(network: Pipeline, stop: Any) -> set[int]:
+    given = list(stop) if isinstance(stop, Iterator | Set) else [] if stop is None else stop
+    return {*to_numpy("stop", given).ravel().tolist(), *_padding_ids(network)}
+
+
+def _padding_ids(network: Pipeline) -> set[int]:
+    signature = network.signature
+    return {
+        mark.value
+        for mark in (signature.padding, signature.pad_id)
+        if mark and mark.argument in signature.used
+    }
 
 
 def generate(

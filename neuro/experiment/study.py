@@ -112,7 +112,7 @@ class Study:
         if self.source.task == "language" and not network.is_language_model:
             with self.experiment.document.blame("model", "task"):
                 raise InputError(
-                    "a language model takes token ids, has causal attention and scores every id."
+                    "a language model takes token ids, has causal attention and answers for every token."
                 )
         if network.is_language_model and not self.source.task:
             return "language"

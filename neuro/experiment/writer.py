@@ -68,7 +68,7 @@ class Writer:
 
     def write(self, temperature: float) -> Iterator[str]:
         """The new text, in pieces that end on whole characters."""
-        stop = {self._tokenizer.eos_token_id}
+        stop = self._tokenizer.eos_token_id
         tokens = api.generate(
             self.network,
             self.ids,

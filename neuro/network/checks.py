@@ -49,7 +49,8 @@ def check(
         earlier[population.name] = population
     for part in (*projections, *feeds):
         _require(part.target in earlier, f"There is no population {part.target!r}.")
-    last = _source(readout.source, earlier)
+    last, named = _source(readout.source, earlier), [axis for axis in readout.axes if axis != "one"]
+    _require(len(named) == len(set(named)) and last.size > readout.has_mean, "The output is malformed.")
     _require(last.once != ("token" in readout.axes), "The output's axes do not match its population.")
 
 
@@ -146,6 +147,7 @@ def _written_fan_in(
     projection: Written, source: Population, writer: Population, target: Population, max_tokens: int
 ) -> int:
     scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
+    _require(min(projection.heads, projection.group) > 0, "its heads and their group must be at least 1")
     fits = scores.per_token and not vectors.per_token and scores.groups == projection.heads
     fits &= vectors.size == writer.size * projection.group and vectors.size % projection.heads == 0
     _require(

@@ -47,6 +47,8 @@ class Pipeline(Network):
 
     def __post_init__(self) -> None:
         checks.check(self.populations, self.projections, self.feeds, self.readout, self.max_tokens)
+        if self.signature.prefix >= self.max_tokens:
+            raise InputError(f"A prefix of {self.signature.prefix} tokens leaves no room for a sample.")
 
     def __repr__(self) -> str:
         neurons = sum(population.size for population in self.populations)
@@ -96,14 +98,13 @@ class Pipeline(Network):
         if tokens.lengths.max() > self.max_tokens:
             raise InputError(
                 f"Sample {tokens.lengths.argmax()} has {tokens.lengths.max()} tokens; the network takes "
-                f"{self.max_tokens}. Shorten it, or convert with a larger max_tokens if the model allows."
+                f"{self.max_tokens}. Shorten it, or convert with a larger max_tokens if the model allows. "
+                "Taking len() of its tokens, in place of size(), holds a model to its calibration's length."
             )
-        column, verb, side = (0, "starts", "right") if self.answers_at == "first" else (-1, "ends", "left")
-        if self._reads_one_column and not tokens.real[:, column].all():
+        if self._reads_first_column and not tokens.real[:, 0].all():
             raise InputError(
-                f"Sample {tokens.real[:, column].argmin()} {verb} with padding, but the model reads its "
-                "answer "
-                f"from the {self.answers_at} token. Pad on the {side}."
+                f"Sample {tokens.real[:, 0].argmin()} starts with padding, but the model reads its answer "
+                "from the first token. Pad on the right."
             )
         return tokens
 
@@ -113,19 +114,17 @@ class Pipeline(Network):
         return self[self.readout.source.population].size - self.readout.has_mean
 
     @cached_property
-    def is_causal(self) -> bool:
-        """Whether it answers for every token, and no token's answer depends on later ones."""
-        return all(p.causal == p.per_token and not p.once for p in self.populations)
-
-    @cached_property
-    def is_language_model(self) -> bool:
-        """Whether its answer is a score for each token that may come next."""
+    def generates(self) -> bool:
+        """Whether it scores each token that may come next, and no token's work depends on later ones."""
         terms = (term for feed in self.feeds for term in feed.terms)
-        return (
-            self.is_causal
-            and any(p.causal for p in self.populations)
-            and scores_tokens(terms, self.signature, self.features)
-        )
+        causal = {population.causal for population in self.populations if population.per_token} == {True}
+        ends_on_last = "token" in self.readout.axes or self.answers_at == "last"
+        return causal and ends_on_last and scores_tokens(terms, self.signature, self.features)
+
+    @property
+    def is_language_model(self) -> bool:
+        """Whether it does so for every token."""
+        return self.generates and "token" in self.readout.axes
 
     @cached_property
     def for_next_token(self) -> "Pipeline":
@@ -160,6 +159,6 @@ class Pipeline(Network):
         return {population.name: population for population in self.populations}
 
     @cached_property
-    def _reads_one_column(self) -> bool:
+    def _reads_first_column(self) -> bool:
         fed = any(self[feed.target].once for feed in self.feeds)
-        return fed or any(map(self.narrows, self.projections))
+        return self.answers_at == "first" and (fed or any(map(self.narrows, self.projections)))

@@ -76,6 +76,10 @@ class Signature:
     patches: Patches | None = None
     prefix: int = 0
 
+    def __post_init__(self) -> None:
+        if not self.used or self.prefix < 0 or (self.pad_id and self.pad_id.argument not in self.used):
+            raise InputError("a signature needs an argument, a prefix from 0, and a padding id among its ids")
+
     def unpad(self, batch: Any) -> Tokens:
         """Check a batch (an array, tuple or dict) and keep its real tokens."""
         given = self._by_name(batch)

@@ -30,8 +30,8 @@ def tables(generation: Result) -> list[Table]:
 
 def note(generation: Result) -> str:
     return (
-        f"Figures are for one text alone. At full load a GPU decodes {generation['batch']} texts at once, and a "
-        "chip as many as its memory for keys and values holds."
+        f"Figures are for one text alone. At full load a GPU decodes {generation['batch']} texts at once, "
+        "and a chip as many as its memory for keys and values holds."
     )
 
 

@@ -25,11 +25,12 @@ def find_activations(output: Node) -> Node:
 
 
 def _as_activation(region: Region) -> Node | None:
-    last, x = region.nodes[-1], torch.linspace(-8, 8, 65, dtype=torch.float64).unsqueeze(1)
+    near, far = torch.linspace(0, 8, 33), torch.logspace(1, 4, 7)
+    last, x = region.nodes[-1], torch.cat([near, far, -near, -far]).double().unsqueeze(1)
     found = region(x.expand(-1, last.width))
     for function, curve in CURVES.items():
         gain = _gain(found, curve(x))
-        if torch.allclose(found / gain, curve(x), rtol=0, atol=_SAME_CURVE):
+        if torch.allclose(found / gain, curve(x), rtol=_SAME_CURVE / 10, atol=_SAME_CURVE):
             return _times(Activation(last.name, (region.source,), last.width, function, curve), gain)
     return None
 

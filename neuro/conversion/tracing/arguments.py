@@ -19,7 +19,7 @@ from neuro.conversion.tracing.images import Pixels
 from neuro.conversion.tracing.rules import IDENTITIES, LAYOUT, SHAPE_ONLY
 from neuro.conversion.tracing.traced import Probe, Traced
 from neuro.errors import ConversionError
-from neuro.network.signature import Padding, Pads, Patches, Signature
+from neuro.network.signature import HIDDEN, Padding, Pads, Patches, Signature
 
 # The columns of the probe's last sample that are padding, for each place that it may be allowed in.
 _PADDED: dict[Pads, list[int]] = {"anywhere": [1, -1], "ends": [1, -1], "right": [-1], "left": [0]}
@@ -50,7 +50,9 @@ class Arguments:
         readers = {name: list(_readers(node)) for name, node in self.placeholders.items()}
         live = [name for name in examples if readers[name]]
         ids = [
-            name for name in live if any(operator_name(node.target) == "embedding" for node in readers[name])
+            name
+            for name in live
+            if any(operator_name(node.target) in ("embedding", "index") for node in readers[name])
         ]
         if len(live) == 1 and is_image(image := examples[live[0]]):
             uncut = Patches(tuple(image.shape[1:]), np.zeros((0, 0), np.int32))
@@ -64,7 +66,13 @@ class Arguments:
             yield Signature(tuple(self.call.arguments), tuple(floats), "batch")
             return
         masks = [name for name in live if name not in data]
-        if not data or len(masks) > 1 or any(examples[name].ndim != 2 for name in ids):
+        shapes = {examples[name].shape[:2] for name in data}
+        if (
+            len(shapes) != 1
+            or len(masks) > 1
+            or not all(_is_mask(examples[name]) for name in masks)
+            or any(examples[name].ndim != 2 for name in ids)
+        ):
             raise self._unreadable()
 
         paddings: list[Padding | None] = [
@@ -99,7 +107,8 @@ class Arguments:
             f"The model's arguments ({found}) must be images [batch, colour, height, width], or "
             "token ids [batch, token] or features [batch, token, channel] with at most one padding mask "
             "[batch, token] "
-            "that leaves each sample a token."
+            "that leaves each sample a token. All must have the same tokens. Leave out positions and "
+            "causal masks."
         )
 
     def example_tokens(self, signature: Signature) -> int:
@@ -158,6 +167,10 @@ def _traced(name: str, example: Tensor, rows: Tensor) -> Traced:
     return Traced.of(Ids(name, (), 1), rows)[..., 0]
 
 
+def _is_mask(x: Tensor) -> bool:
+    return bool(((x == 0) | (x == 1) | (x <= HIDDEN)).all())
+
+
 def _is_fixed(size: Any) -> bool:
     """Whether export tied an axis to the example's size, as `len(x)` does."""
     return isinstance(size, int) or bool(size.node.expr.is_Integer)
@@ -167,7 +180,13 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
     """The operators that read a node's values, looking through layout."""
     for user in node.users:
         name = operator_name(user.target)
-        if name in LAYOUT | IDENTITIES | {"getitem"}:
+        if (
+            name == "index"
+            and user.args[0] in user.graph.find_nodes(op="placeholder")
+            and user.args[0] is not node
+        ):
+            yield user  # a table, indexed by ids
+        elif name in LAYOUT | IDENTITIES | {"getitem"}:
             yield from _readers(user)
         elif name not in SHAPE_ONLY:
             yield user

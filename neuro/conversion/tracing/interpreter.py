@@ -94,6 +94,8 @@ class Interpreter(fx.Interpreter):
             if isinstance(x, Traced) and _dtype(n).is_floating_point != _dtype(n.args[0]).is_floating_point:
                 raise UnsupportedError("it changes between whole and real numbers")
             return x if isinstance(x, Traced) else x.to(_dtype(n))
+        if name == "index" and isinstance(x, Tensor) and x.ndim == 2 and len(args[1]) == 1:
+            name, args = "embedding", (x, *args[1])
         try:
             if name in LAYOUT or name in SHAPE_ONLY:
                 return self._on_indices(n, name, args, kwargs)

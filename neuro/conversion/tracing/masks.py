@@ -20,7 +20,10 @@ def read(added: Tensor, heads: int, probe: Probe) -> tuple[bool, Bias | None]:
     causal = bool(later_keys.any() and not (later_keys & shown[0]).any())
     visible = probe.real[:, None, None, :] & ~(later & causal)
     if (asks & visible & (added <= _BEYOND_ANY_BIAS)).any():
-        raise UnsupportedError("its mask may hide padding and later tokens, but may not be local")
+        raise UnsupportedError(
+            "its mask may hide padding and later tokens, but may not be local; a max_tokens within its "
+            "window will do"
+        )
     if (asks & ~visible & shown).any():
         raise UnsupportedError("the model takes a padding mask, but this attention does not use it")
     counts = (asks & visible)[0]

@@ -55,6 +55,12 @@ def total(
     return result.moved(lambda index: index.movedim(-1, dim[0])) if keepdim else result[..., 0]
 
 
+def average_pool(site: Site, x: Any, size: list[int]) -> Traced:
+    if size != [1]:
+        raise UnsupportedError("it must leave one value")
+    return total(True, site, x, [-1], keepdim=True)
+
+
 def _over_channels(mean: bool, site: Site, x: Traced) -> Traced:
     source, groups = x.in_groups(site.name)
     means = Traced.at(Mean(site.name, (source,), source.width // x.shape[-1]), x.indices[0][..., :1], groups)

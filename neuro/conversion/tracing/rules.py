@@ -9,7 +9,15 @@ from typing import Any
 
 import torch
 
-from neuro.conversion.tracing import arithmetic, attention, embeddings, images, products, reductions
+from neuro.conversion.tracing import (
+    arithmetic,
+    attention,
+    complex_numbers,
+    embeddings,
+    images,
+    products,
+    reductions,
+)
 
 # These move numbers without changing them, so they are run on the indices.
 LAYOUT = frozenset({
@@ -31,6 +39,7 @@ TABULATED = frozenset({
 })  # fmt: skip
 
 RULES: dict[str, Callable[..., Any]] = {
+    "adaptive_avg_pool1d": reductions.average_pool,
     "add": arithmetic.add,
     "addmm": products.add_product,
     "amax": attention.peak,
@@ -54,7 +63,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "masked_fill": arithmetic.masked_fill,
     "max": lambda *args, **kwargs: (attention.peak(*args, **kwargs), None),
     "mean": partial(reductions.total, True),
-    "mul": arithmetic.multiply,
+    "mul": complex_numbers.multiply,
     "ne": lambda site, ids, value: ~embeddings.is_padding(site, ids, value),
     "neg": partial(arithmetic.multiply, other=-1),
     "pow": arithmetic.power,
@@ -74,5 +83,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sub": arithmetic.subtract,
     "sum": partial(reductions.total, False),
     "var": reductions.variance,
+    "view_as_complex": complex_numbers.from_pairs,
+    "view_as_real": complex_numbers.to_pairs,
     "where": arithmetic.where,
 }

@@ -114,10 +114,11 @@ def _output(x: Traced, probe: Probe) -> tuple[Node, Axes, Literal["first", "last
     if axes.count("feature") <= 1 and x.shape.numel() % (shape[0] * shape[1]) == 0:
         x = x.moved(lambda index: index.permute(order).reshape(*shape, -1))
         rows, last = x.indices[0][..., 0], (probe.rows * probe.real).amax(dim=1, keepdim=True)
-        if torch.equal(rows, probe.rows[:, : shape[1]]):
+        if x.rows.shape[-1] == 1 and torch.equal(rows, probe.rows[:, : shape[1]]):
             return x.as_vectors("")[0], tuple(axes), "first"
-        if torch.equal(rows, last):
+        if x.rows.shape[-1] == 1 and torch.equal(rows, last):
             return x.as_vectors("")[0], tuple(axes), "last"
     raise UnsupportedError(
-        "it must hold one vector for every token, or for the first or last token of each sample"
+        "it must hold one vector for every token, or for the first or last token of each sample, with "
+        "samples on an axis of their own"
     )
