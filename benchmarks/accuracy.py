@@ -27,7 +27,7 @@ PHOTOGRAPHS = ("astronaut", "brick", "chelsea", "clock", "coffee", "gravel", "mo
 
 def write_crops(folder: Path, each: int) -> None:
     """Squares of half to all of a photograph's shorter side."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     photographs = [getattr(skimage.data, name)() for name in PHOTOGRAPHS]
     photographs += [skimage.data.stereo_motorcycle()[0], *load_sample_images().images]
     for number, pixels in enumerate(photographs):

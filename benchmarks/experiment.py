@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from timing import misses
+
 COMMAND = Path(sys.executable).with_name("neuro-sim")
 REVIEWS = Path(__file__).parent.parent / "experiments/data/reviews.tsv"
 
@@ -38,16 +40,13 @@ def main() -> int:
         tenfold = measure(folder, "run", "attn", "--set", "data.path=tenfold.tsv")
         help_seconds = min(measure(folder, "--help")[0] for _ in range(3))
 
-    figures = (
+    return misses(
         ("first run, s", first[0], 60),
         ("second run, s", again[0], 25),
         ("peak memory, GB", max(first[1], again[1]), 3),
         ("memory on ten times the data, over the second run's", tenfold[1] / again[1], 1.1),
         ("--help, s", help_seconds, 0.5),
     )
-    for title, value, target in figures:
-        print(f"{title}: {value:.2f} (target: at most {target})")
-    return sum(value > target for _, value, target in figures)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ measured. Then the contenders take turns, and each keeps its best time. Linux an
 import argparse
 import os
 import tempfile
-import time
 from pathlib import Path
 
 import torch
@@ -17,6 +16,7 @@ import transformers
 
 import neuro
 from experiment import measure
+from timing import best_times, misses
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 TEXT = Path(__file__).parent.parent / "experiments/data/prose.txt"
@@ -56,25 +56,17 @@ def main() -> int:
         "their text": lambda: source_writes(1 + NEW_TOKENS),
         "our text": lambda: network_writes(1 + NEW_TOKENS),
     }
-    best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(ROUNDS):
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            contender()
-            best[name] = min(best[name], time.perf_counter() - start)
+    best = best_times(contenders, ROUNDS)
 
     ours, theirs = (NEW_TOKENS / (best[f"{side} text"] - best[f"{side} first"]) for side in ("our", "their"))
     print(f"Prefill of {WINDOW} tokens: {best['our prefill']:.2f} s, PyTorch {best['their prefill']:.2f} s")
     print(f"Decoding: {ours:.1f} tokens a second, transformers {theirs:.1f}")
-    figures = (
+    return misses(
         ("prefill time over PyTorch's", best["our prefill"] / best["their prefill"], 3),
         ("decoding time over that of transformers", theirs / ours, 1),
         ("conversion, s", seconds, 180),
         ("conversion, peak GB", gigabytes, 4),
     )
-    for title, value, target in figures:
-        print(f"{title}: {value:.2f} (target: at most {target})")
-    return sum(value > target for _, value, target in figures)
 
 
 if __name__ == "__main__":

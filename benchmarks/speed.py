@@ -7,13 +7,13 @@ The contenders take turns, and each keeps its best time. Compilation is left out
 
 import argparse
 import os
-import time
 from pathlib import Path
 
 import torch
 import transformers
 
 import neuro
+from timing import best_times
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DATA = Path(__file__).parent.parent / "experiments/data"
@@ -45,12 +45,7 @@ def main() -> int:
         "simulate": lambda: neuro.simulate(network, batch, threads=threads),
         "estimate": lambda: neuro.estimate(run, "loihi2", threads=threads),
     }
-    best = dict.fromkeys(contenders, float("inf"))
-    for _ in range(ROUNDS):
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            contender()
-            best[name] = min(best[name], time.perf_counter() - start)
+    best = best_times(contenders, ROUNDS)
 
     print(
         f"DistilBERT, 32 sentences, {run.activity.tokens} tokens, {threads} threads, S = {run.activity.s:.2f}"

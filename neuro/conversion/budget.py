@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 
+from neuro.conversion.graph import Graph
 from neuro.conversion.options import MOST_ALPHA, Options
 from neuro.conversion.trials import Score
 from neuro.errors import ConversionError
 
 ERROR_BUDGET = 0.055
+_IMAGE_ERROR = 0.02
 LANGUAGE_KL = 0.009
 LARGEST_ALPHA = 0.18
 _SMALLEST_ALPHA = LARGEST_ALPHA / 32
@@ -17,13 +19,18 @@ _AS_GOOD = 1.05
 _LONGEST_STRIDE = 4
 
 
-def default_alpha(score_at: Callable[[float], Score], is_language_model: bool, options: Options) -> float:
+def usual_error(graph: Graph) -> float | None:
+    """None for a language model, whose budget is in KL. Images have many classes that lie close together."""
+    return None if graph.is_language_model else _IMAGE_ERROR if graph.signature.patches else ERROR_BUDGET
+
+
+def default_alpha(score_at: Callable[[float], Score], graph: Graph, options: Options) -> float:
     """Compact weights have an error of their own, so there the budget is for what the spikes add."""
 
     def error_at(alpha: float) -> float:
-        return math.sqrt(score_at(alpha).kl) if is_language_model else score_at(alpha).error
+        return math.sqrt(score_at(alpha).kl) if graph.is_language_model else score_at(alpha).error
 
-    budget = math.sqrt(LANGUAGE_KL) if is_language_model else ERROR_BUDGET
+    budget = usual_error(graph) or math.sqrt(LANGUAGE_KL)
     return largest_alpha(
         error_at, math.hypot(budget, error_at(_SMALLEST_ALPHA)) if options.is_compact else budget
     )

@@ -27,6 +27,7 @@ from neuro.network.pipeline import Pipeline
 from neuro.network.source import Conversion, label_names
 
 _ONCE_FINENESS = 4.0
+_PIXEL_FINENESS = 16.0
 _TOKENS_FOR_GRADIENTS = 4096
 _TOKENS_FOR_LAYERS = 512
 
@@ -102,6 +103,8 @@ def _calibrated(
     trials = Trials(graph, batches)
     calibration = calibrate(graph, batches, trials.expected, grains, options)
     felt = probes.fineness(graph, calibration, batches) if graph.is_language_model and not grains else {}
+    if graph.signature.patches:  # a smooth patch's texture is a few grey levels, and this layer is cheap
+        felt = dict.fromkeys(list(graph.layers)[:1], _PIXEL_FINENESS)
     # Sites that send once for a sample cost little, so they get a finer step.
     once = dict.fromkeys(graph.once if graph.max_tokens > 1 and not grains else (), _ONCE_FINENESS)
 
@@ -119,9 +122,7 @@ def _calibrated(
     elif options.target_s:
         alpha = budget.alpha_for_s(lambda alpha: score(alpha, refines), options.target_s)
     else:  # the usual budget is for one step everywhere, and would spend the refinement on coarser ones
-        alpha = options.alpha or budget.default_alpha(
-            lambda a: score(a, False), graph.is_language_model, options
-        )
+        alpha = options.alpha or budget.default_alpha(lambda a: score(a, False), graph, options)
 
     found, lowering = score(alpha, refines), lowered(alpha, refines)
     announce("measuring each layer's error")
@@ -132,7 +133,7 @@ def _calibrated(
         alpha=alpha,
         samples=sum(len(tokens.lengths) for tokens in batches),
         output_error=found.error,
-        error_budget=budget.ERROR_BUDGET if by_error else None,
+        error_budget=budget.usual_error(graph) if by_error else None,
         layer_errors=whole,
         own_errors=own,
         method=options.method,

@@ -1,28 +1,22 @@
 """Finds and loads an experiment's model: from the hub, a folder, a function, or a saved or NIR file."""
 
-import inspect
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from neuro import api
 from neuro.errors import InputError
 from neuro.experiment import functions, pretrained
 from neuro.experiment.bench import Bench
 from neuro.experiment.schema import Experiment, Model, ModelDescription, Task
+from neuro.experiment.source import Source
 from neuro.files import bundled
 from neuro.files.document import Document, Key
 from neuro.network import storage
-from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.pipeline import Pipeline
 from neuro.network.programmed import Programmed
 from neuro.network.source import label_names
-
-if TYPE_CHECKING:
-    from neuro.experiment.hooks import Blocks
 
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".pkl", ".pickle")
 _KEYS_OF_ONE_KIND = {
@@ -31,54 +25,6 @@ _KEYS_OF_ONE_KIND = {
 }
 _KEYS_OF_TORCH_MODELS = ("pooling", "layers", "rules")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-
-
-@dataclass
-class Source:
-    """A loaded model. It has either a torch `module` or an already converted `network`.
-
-    Attributes:
-        architecture: Text that fixes everything about the module but its weights, where that is known.
-        rules: The user's, for operators that have no spiking form.
-        blocks: Cuts the module down to some of its blocks.
-    """
-
-    module: Any = None
-    network: Pipeline | None = None
-    task: Task | None = None
-    labels: tuple[str, ...] = ()
-    max_tokens: int | None = None
-    revision: str | None = None
-    architecture: str | None = None
-    rules: Any = None
-    blocks: "Blocks | None" = None
-
-    def arguments(self, inputs: Any) -> Any:
-        """A batch of data as the model takes it."""
-        return self.blocks.arguments(self._own(inputs)) if self.blocks else self._own(inputs)
-
-    def _own(self, inputs: Any) -> Any:
-        """Without what a tokenizer adds and the model does not take."""
-        if not isinstance(inputs, dict) or "input_ids" not in inputs:
-            return inputs
-        if self.network:
-            names: Collection[str] = self.network.signature.names
-        else:
-            names = inspect.signature(self.module.forward).parameters
-        if "input_ids" not in names:  # the model has its own names for ids and a mask
-            return tuple(inputs[name] for name in ("input_ids", "attention_mask") if name in inputs)[
-                : len(names)
-            ]
-        return {name: value for name, value in inputs.items() if name in names}
-
-    def output(self, inputs: Any) -> Array | None:
-        """What the float model answers. A saved network has none."""
-        if self.module is None:
-            return None
-        from neuro.conversion import export
-
-        with export.evaluating(self.module) as module:
-            return export.run_source(module, export.Call.of(module, inputs)).numpy()
 
 
 class ModelSpec:

@@ -13,7 +13,7 @@ from neuro.network.host import Tokens, positions
 from neuro.network.readout import as_rows
 
 SHORT_PROMPT = 16
-_ROWS_AT_ONCE = 16
+_NUMBERS_AT_ONCE = 2**20
 _MOST_SURPRISE = 700.0  # in nats, where a float ends
 
 
@@ -28,18 +28,15 @@ class Quality:
         """`source` is the float model's output, in its own shape."""
         found = as_rows(run.output, run.network.readout.axes, tokens)
         expected = None if source is None else as_rows(source, run.network.readout.axes, tokens)
-        if not self._short_prompts:
-            self.add(found, expected, labels)
-            return
-        places, ids = positions(tokens.lengths), tokens.arguments[run.network.signature.used[0]]
-        following = np.where(np.roll(places, -1) > 0, np.roll(ids, -1), -1)
-        for start in range(0, len(ids), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        places, at_once = positions(tokens.lengths), max(_NUMBERS_AT_ONCE // found.shape[1], 1)
+        for rows in (slice(start, start + at_once) for start in range(0, len(found), at_once)):
             spiking, source = found[rows], None if expected is None else expected[rows]
-            self.add(spiking, source, None)
-            self._predict(spiking, source, following[rows])
-            if (short := places[rows] < SHORT_PROMPT).any() and source is not None:
-                self._short_prompts.add(spiking[short], source[short], None)
+            self.add(spiking, source, None if labels is None else labels[rows])
+            if self._short_prompts:
+                ids = tokens.arguments[run.network.signature.used[0]]
+                self._predict(spiking, source, np.where(np.roll(places, -1) > 0, np.roll(ids, -1), -1)[rows])
+                if (short := places[rows] < SHORT_PROMPT).any() and source is not None:
+                    self._short_prompts.add(spiking[short], source[short], None)
 
     def _predict(self, spiking: Array, source: Array | None, following: Array) -> None:
         """A sample's last token has -1 for the one that follows it."""

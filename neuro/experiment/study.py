@@ -13,10 +13,11 @@ from neuro.cost.gpu import measured
 from neuro.errors import InputError, blame
 from neuro.experiment import data
 from neuro.experiment.data.batches import BATCH_TOKENS, Batch
-from neuro.experiment.models import ModelSpec, Source
+from neuro.experiment.models import ModelSpec
 from neuro.experiment.neurobench import NeuroBench
 from neuro.experiment.pricing import Pricing
 from neuro.experiment.schema import Experiment, Task
+from neuro.experiment.source import Source
 from neuro.network.pipeline import Pipeline
 from neuro.network.source import USUAL_MAX_TOKENS
 from neuro.network.timetable import Timetable

@@ -15,8 +15,9 @@ from neuro.cost.devices.gpus import Measurement
 from neuro.errors import InputError
 from neuro.experiment import data
 from neuro.experiment.measuring.plan import Plan
-from neuro.experiment.models import ModelSpec, Source
+from neuro.experiment.models import ModelSpec
 from neuro.experiment.schema import Experiment
+from neuro.experiment.source import Source
 from neuro.experiment.study import prepare
 from neuro.files.atomic import require_same_kind, require_writable, staged
 from neuro.files.document import Document
