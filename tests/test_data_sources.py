@@ -122,6 +122,7 @@ def test_windows_run_through_the_lines_of_a_text(tmp_path, name, content, spec, 
     assert found == [f"\1{text}" for text in expected]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("project", "no_figures")
 class TestDataSets:
     @pytest.fixture(autouse=True)
@@ -141,7 +142,6 @@ class TestDataSets:
         pictures = datasets.Dataset.from_dict({"image": [RED, RED], "label": [1, 0]})
         pictures.to_parquet("pictures.parquet")
 
-    @pytest.mark.slow
     @pytest.mark.parametrize(
         "spec",
         [
@@ -156,12 +156,10 @@ class TestDataSets:
         assert [example.texts[0] for example in texts.examples] == ["good film", "very bad", "bad"]
         assert texts.labels.tolist() == [1, 0, 0]
 
-    @pytest.mark.slow
     def test_images_are_read(self, project):
         images, found = pixels(project / "pictures.parquet")
         assert (found.shape, [picture.label for picture in images.pictures]) == ((2, 3, 2, 4), ["1", "0"])
 
-    @pytest.mark.slow
     def test_an_experiment_takes_one_in_place_of_a_path(self, project):
         assert (
             invoke("run", "e.yaml", "--set", "data.dataset=repository", "--set", "data.split=test").exit_code

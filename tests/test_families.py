@@ -285,7 +285,7 @@ def first_samples(batch):
     return tuple(x[:2] for x in batch) if isinstance(batch, tuple) else batch[:2]
 
 
-@pytest.mark.parametrize("case", zoo.quick_first(2, CASES))
+@pytest.mark.parametrize("case", zoo.quick_first(1, CASES))
 def test_a_family_keeps_its_answer_and_both_schedules_agree(case):
     model, inputs = prepared(case)
     network = neuro.convert(model, [inputs(seed, 7)[0] for seed in range(4)], alpha=0.01, cache=False)
@@ -424,6 +424,7 @@ class Opaque(nn.Module):
         return torch.from_numpy(np.maximum(x.detach().numpy(), 0))
 
 
+@pytest.mark.slow
 class TestRules:
     RULES = {bump: "elementwise", "neuro_tests::product": lambda a, b: a * b, Opaque: lambda _, x: x.relu()}
 

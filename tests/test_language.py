@@ -157,7 +157,8 @@ def test_causal_attention_does_not_wait_for_the_last_key(converted):
     assert long.slots - short.slots == 29
 
 
-@pytest.mark.parametrize("code", zoo.quick_first(1, ["binary", "rate"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("code", ["binary", "rate"])
 def test_counts_by_core_and_tick_equal_those_of_following_each_spike(converted, code, tmp_path):
     network = converted(code)
     small = devices.load(
@@ -178,6 +179,7 @@ def test_counts_by_core_and_tick_equal_those_of_following_each_spike(converted, 
         )
 
 
+@pytest.mark.slow
 class TestPhases:
     @pytest.fixture
     def priced(self, converted):
@@ -232,6 +234,7 @@ def checkpoint(model, tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_figures")
 class TestExperiments:
     def test_perplexity_is_that_of_the_windows_of_running_text(self, model, checkpoint, tmp_path):
@@ -254,7 +257,6 @@ class TestExperiments:
             assert device["prefill"][0]["energy_j"] < device["prefill"][2]["energy_j"]
             assert device["decode"][2]["energy_j"] < device["prefill"][2]["energy_j"]
 
-    @pytest.mark.slow
     @pytest.mark.parametrize(("layers", "blocks"), [([1], 1), ([0, -1], 2)])
     def test_chosen_blocks_are_studied_alone(self, checkpoint, tmp_path, layers, blocks):
         result = neuro.run(
@@ -273,6 +275,7 @@ class TestExperiments:
         assert message in refused("run", checkpoint / "e.yaml", "--set", setting)
 
 
+@pytest.mark.slow
 class TestTheCommand:
     def arguments(self, checkpoint, prompt, *others):
         calibration = f"calibration.path={checkpoint / 'calibration.txt'}"
