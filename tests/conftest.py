@@ -69,3 +69,8 @@ def project(checkpoint, tmp_path, monkeypatch):
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr(folder, "_save", lambda *_: "")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no worker is left alone with them at the end."""
+    items.sort(key=lambda item: item.path.name != "test_pretrained.py")
