@@ -49,6 +49,10 @@ def program(network: Network, chip: Chip, *, age_s: float = USUAL_AGE_S, seed: i
 
     age_s, seed = float(age_s), int(seed)
     fixed = [projection for projection in network.projections if isinstance(projection, Dense)]
+    if any(projection.bits > 8 for projection in fixed):
+        raise MappingError(
+            f"{chip.name}'s tiles take rounded weights. Convert with weight_bits of 8 or fewer."
+        )
     if analog.dac_bits.value == PULSES and any(isinstance(network.code(p.source), Rate) for p in fixed):
         raise MappingError(f"{chip.name} drives its tiles with powers of two, not rates. Use another code.")
     with parallel_map(thread_count(None)) as spread:
@@ -62,6 +66,18 @@ def program(network: Network, chip: Chip, *, age_s: float = USUAL_AGE_S, seed: i
             periphery=_periphery(analog),
             crossbars=crossbars,
         )
+
+
+def error_profile(chip: Chip, age_s: float) -> tuple[Periphery, Array]:
+    """A chip's periphery, and the RMS error of a weight at evenly spaced shares of its column's largest."""
+    assert chip.analog
+    random, shares = np.random.default_rng(0), 16
+    weights = np.rint(random.normal(0, 45, (256, 512)).clip(-127, 127))
+    bar = _tile(weights, chip.analog, age_s, random)
+    wrong = bar.gain * (bar.kept * weights + bar.errors * bar.error_unit) - weights
+    squares = (wrong**2 + bar.gain**2 * bar.variances * bar.variance_unit) / bar.full_scale**2
+    place = np.rint(np.abs(weights) / bar.full_scale * shares).astype(int).ravel()
+    return _periphery(chip.analog), np.sqrt(np.bincount(place, squares.ravel()) / np.bincount(place))
 
 
 def tile_reads(levels: Array, code: Code, analog: Analog) -> Array:

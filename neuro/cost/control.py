@@ -1,6 +1,7 @@
 """The control: the same model in int8 without spikes, on the same kind of cores.
 
-Every activation travels as one 8-bit value and is multiplied by every non-zero weight. It is priced
+Every activation travels as one 8-bit value and is multiplied by every non-zero weight. A model that was
+trained to spike runs for one time step. The control is priced
 and never simulated, so it shows what spikes save and says nothing of accuracy.
 """
 
@@ -26,7 +27,8 @@ _INT8 = Graded(8)
 def estimate(run: PipelineRun, chip: Chip, threads: int) -> Ledger:
     sites = {p.source for p in run.network.projections if isinstance(p, Synaptic)}
     twin = run.network.derived("control", lambda: _without_spikes(run.network, sites))
-    levels = run.levels | {site: np.ones_like(run.levels[site]) for site in sites}
+    levels = {signal: own[:: run.network.steps] for signal, own in run.levels.items()}
+    levels |= {site: np.ones_like(levels[site]) for site in sites}
     return on_chip(replace(run, network=twin, levels=levels), chip, threads)
 
 
@@ -55,6 +57,9 @@ def _without_spikes(network: Pipeline, sites: set[Signal]) -> Pipeline:
                     Step("saturate", (outputs[site.output], len(steps))),
                 ]
                 outputs[site.output], codes[site.output] = len(steps) - 1, _INT8
-        return replace(population, program=Program(tuple(steps), tuple(outputs)), outputs=tuple(codes))
+        return replace(
+            population, program=Program(tuple(steps), tuple(outputs)), outputs=tuple(codes), steps=1
+        )
 
-    return replace(network, populations=tuple(map(in_int8, network.populations)))
+    populations = tuple(map(in_int8, network.populations))
+    return replace(network, populations=populations, readout=replace(network.readout, steps=1))

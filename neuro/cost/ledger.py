@@ -60,6 +60,12 @@ class Ledger:
     chips: int = 0
     saturated: "Ledger | None" = None
 
+    def standing_for(self, samples: int) -> "Ledger":
+        """The same totals, as those of so many samples."""
+        return replace(
+            self, samples=samples, saturated=self.saturated and self.saturated.standing_for(samples)
+        )
+
     def __add__(self, other: "Ledger") -> "Ledger":
         if (self.device, self.batch, self.setup) != (other.device, other.batch, other.setup):
             raise InputError(

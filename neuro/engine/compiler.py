@@ -36,7 +36,8 @@ class Compiled:
         """Fill the outputs, and return the number of saturations.
 
         Inputs and outputs are `[tokens, groups, neurons]`, and may have neurons to spare. Each token's
-        `facts` are its sample's length, its position, and the neurons in use in each group.
+        `facts` are its sample's length, its position, the neurons in use in each group, and its time step.
+        Memory is among both, as one array whose tokens all share their place.
         """
         arrays = (*self._numbers, *inputs, *outputs)
         dtypes = tuple(array.dtype for array in arrays)
@@ -48,9 +49,9 @@ class Compiled:
 def _each_group(arrays: Any, facts: Array) -> int:
     saturations = 0
     for token in range(len(facts)):
-        length, position, neurons = facts[token, 0], facts[token, 1], facts[token, 2]
+        length, position, neurons, step = facts[token, 0], facts[token, 1], facts[token, 2], facts[token, 3]
         for group in range(arrays[2].shape[1]):
-            saturations += _run_group(arrays, (token, group, length, position, neurons))
+            saturations += _run_group(arrays, (token, group, length, position, neurons, step))
     return saturations
 
 
@@ -83,8 +84,8 @@ class _GroupWriter:
             kinds, cgutils.unpack_tuple(builder, arrays), strict=True
         )
         self.inputs, self.outputs = signals[: -len(program.outputs)], signals[-len(program.outputs) :]
-        self.token, self.group, length, position, self.neurons = cgutils.unpack_tuple(builder, place)
-        self.facts = {"length": length, "position": position}
+        self.token, self.group, length, position, self.neurons, step = cgutils.unpack_tuple(builder, place)
+        self.facts = {"length": length, "position": position, "step": step}
         self.shared: dict[int, Any] = {}  # the values that are the same for the whole group, in one lane
         self.counted: set[int] = set()
         self.saturations = {lanes: self._variable(0, lanes) for lanes in (1, _LANES)}
@@ -112,7 +113,8 @@ class _GroupWriter:
         stored = [
             (at, array)
             for at, array in zip(program.outputs, self.outputs, strict=True)
-            if program.phase[at] == phase
+            # Memory, which alone is strided, is written when no later pass will read it.
+            if phase == (program.phase[at] if array[0].layout == "C" else len(program.work) - 1)
         ]
         partials = {
             (position, lanes): self._variable(start, lanes)
@@ -123,8 +125,8 @@ class _GroupWriter:
         for lanes, start, stop in ((_LANES, I64(0), in_vectors), (1, in_vectors, self.neurons)):
             with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (neuron, _):
                 values: dict[int, Any] = {}
-                for position, array in stored:
-                    value = self._value(position, values, neuron, lanes)
+                results = [self._value(position, values, neuron, lanes) for position, _ in stored]
+                for value, (_, array) in zip(results, stored, strict=True):
                     narrow = vector.resize(builder, value, ir.IntType(array[0].dtype.bitwidth))
                     vector.store(builder, self._address(array, self.token, self.group, neuron), narrow)
                 for position, (operator, _) in reductions.items():

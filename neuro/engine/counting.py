@@ -22,15 +22,13 @@ def counts(
     return Counts(
         dense_macs=dense_macs(network, name, timetable.lengths),
         synops=_synops(synapses, timetable, levels) if synapses else 0,
-        spikes=sum(int(_spikes(p, timetable, levels).sum()) for p in network.spiking(name)),
+        spikes=sum(
+            int(spikes_per_neuron(timetable.fired_into(p, levels[p.source]), network.code(p.source)).sum())
+            for p in network.spiking(name)
+        ),
         neuron_updates=timetable.updates(population),
         saturations=saturations[name],
     )
-
-
-def _spikes(projection: Synaptic, timetable: Timetable, levels: Mapping[Signal, Array]) -> Array:
-    code = timetable.network.code(projection.source)
-    return spikes_per_neuron(timetable.on(projection, levels[projection.source]), code)
 
 
 def _synops(projection: Synaptic, timetable: Timetable, levels: Mapping[Signal, Array]) -> int:
@@ -38,7 +36,8 @@ def _synops(projection: Synaptic, timetable: Timetable, levels: Mapping[Signal, 
         fan_out = timetable.network.derived(
             ("fan-out", projection), lambda: np.count_nonzero(projection.weights, axis=0)
         )
-        return int(_spikes(projection, timetable, levels) @ fan_out)
+        sent = timetable.on(projection, levels[projection.source])
+        return int(spikes_per_neuron(sent, timetable.network.code(projection.source)) @ fan_out)
     return _through_written(projection, timetable, levels)
 
 
@@ -46,8 +45,12 @@ def _through_written(projection: Written, timetable: Timetable, levels: Mapping[
     network, lengths = timetable.network, timetable.lengths
     target, code = network[projection.target], network.code(projection.source)
     sent, written = timetable.on(projection, levels[projection.source]), levels[network.writer(target.name)]
-    heads, places, total = projection.heads // projection.group, timetable.places(target), 0
-    for rows, own in zip(sample_rows(target.tokens(lengths)), sample_rows(lengths), strict=True):
+    steps, projection = target.steps, projection.over(target.steps)
+    sent, written = (x.reshape(len(x) // steps, -1) for x in (sent, written))
+    heads, places, total = projection.heads // projection.group, timetable.places(target)[::steps], 0
+    for rows, own in zip(
+        sample_rows(target.tokens(lengths) // steps), sample_rows(target.span(lengths)), strict=True
+    ):
         used = written[own] != 0
         if target.causal:  # a query meets only the keys so far
             spikes = code.spikes(sent[rows]).reshape(rows.stop - rows.start, heads, projection.group, -1)

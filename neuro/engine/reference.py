@@ -8,28 +8,27 @@ from collections.abc import Collection
 
 import numpy as np
 
-from neuro.engine.run import Counts, PipelineRun, Spikes, dense_macs, sample_rows
+from neuro.engine.run import Counts, PipelineRun, Spikes, dense_macs
 from neuro.engine.tiles import Tiles
 from neuro.network.arrays import Array
 from neuro.network.codes import PowersOfTwo, Rate
 from neuro.network.host import Tokens
-from neuro.network.parts import Dense, Population, Projection, Signal, Synaptic, Write
+from neuro.network.parts import Dense, Gathered, Population, Projection, Signal, Synaptic, Write, window_of
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 
 def simulate(network: Pipeline, tokens: Tokens, record: Collection[str], seed: int = 0) -> PipelineRun:
     lengths = tokens.lengths
-    fed = {feed.target: feed.levels(tokens) for feed in network.feeds}
-    samples = [
-        _Sample(
-            network,
-            rows.stop - rows.start,
-            {name: levels[rows] for name, levels in fed.items()},
-            record,
-            seed,
+    fed = {
+        feed.target: np.split(
+            network.fed(feed, tokens), np.cumsum(network.steps * network[feed.target].span(lengths))
         )
-        for rows in sample_rows(lengths)
+        for feed in network.feeds
+    }
+    samples = [
+        _Sample(network, length, {name: levels[sample] for name, levels in fed.items()}, record, seed)
+        for sample, length in enumerate(lengths.tolist())
     ]
     for sample in samples:
         sample.run()
@@ -63,14 +62,15 @@ class _Sample:
 
         self.waiting: dict[Projection, deque[Array]] = defaultdict(deque)  # token buffers
         self.unsent: dict[Projection, Array] = {}  # what is left of the token now leaving
-        self.sums: dict[Projection, Array] = {}  # what the target has received of it
+        self.sums: dict[tuple[Projection, int], Array] = {}  # what the target has received, by time step
+        self.kept: dict[str, list[Array]] = {}  # the neurons' memory
         self.written: dict[str, list[Array]] = defaultdict(list)  # keys or values
         self.listening: set[str] = set()
 
         self.history: dict[Signal, list[Array]] = defaultdict(list)
         self.events: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
         self.counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self.spiked: set[tuple[Signal, int, int]] = set()
+        self.spiked: set[tuple[Signal, int, int, int]] = set()
 
     def run(self) -> None:
         for tick in range(self.ticks):
@@ -90,8 +90,13 @@ class _Sample:
             self.network.code(projection.source),
             self._place(self.network[projection.target], token),
         )
+        step, window = token % self.network.steps, window_of(projection)
         if ticks_left == code.ticks - 1:
-            self.unsent[projection] = self.waiting[projection].popleft()
+            self.unsent[projection] = (
+                self.waiting[projection].popleft()
+                if window is None
+                else self._taps(projection, window[place], step)
+            )
         events = self.unsent[projection]
         if isinstance(code, PowersOfTwo):
             # A neuron fires when what it has left to send is over two thirds of this tick's worth.
@@ -103,31 +108,43 @@ class _Sample:
         if isinstance(projection, Write):
             self.written[projection.target].append(events)
             return
-        arrived = (
-            self._integrate(projection, events, place, tick) if isinstance(projection, Synaptic) else events
-        )
+        arrived, own = events, (projection, step)
+        if isinstance(projection, Synaptic):
+            arrived = self._integrate(projection, events, place, step, tick)
+        elif isinstance(projection, Gathered):
+            arrived = projection.reduce(events[np.newaxis])[0]
         if tiles := Tiles.of(self.network, projection):
             arrived = events  # they gather at the tiles' rows
         doubling = 2 if isinstance(code, PowersOfTwo) else 1
-        self.sums[projection] = doubling * self.sums.get(projection, np.zeros_like(arrived)) + arrived
+        self.sums[own] = doubling * self.sums.get(own, np.zeros_like(arrived)) + arrived
         if tiles and ticks_left == 0:
-            sums, clipped = tiles.read_plainly(
-                self.sums[projection][np.newaxis], np.array([place]), self.seed
-            )
-            self.sums[projection] = sums[0]
+            sums, clipped = tiles.read_plainly(self.sums[own][np.newaxis], np.array([place]), self.seed)
+            self.sums[own] = sums[0]
             self.counts[projection.target]["saturations"] += clipped
         self.listening.add(projection.target)
-        if isinstance(projection, Synaptic) and (projection.source, place, ticks_left) not in self.spiked:
-            self.spiked.add((projection.source, place, ticks_left))
+        spike = projection.source, place, step, ticks_left
+        if isinstance(projection, Synaptic) and window is None and spike not in self.spiked:
+            self.spiked.add(spike)
             self.counts[projection.source.population]["spikes"] += int(np.count_nonzero(events))
 
-    def _integrate(self, projection: Synaptic, events: Array, place: int, tick: int) -> Array:
+    def _taps(self, projection: Projection, tokens: Array, step: int) -> Array:
+        """A window's tokens side by side, from those that its source has made so far."""
+        made = self.history[projection.source]
+        return np.concatenate(
+            [
+                made[token * self.network.steps + step].ravel() if token >= 0 else 0 * made[0].ravel()
+                for token in tokens
+            ]
+        )
+
+    def _integrate(self, projection: Synaptic, events: Array, place: int, step: int, tick: int) -> Array:
         """Pass each spike through its row of synapses."""
         if isinstance(projection, Dense):
             synapses = projection.synapses()
         else:
-            seen = place + 1 if self.network.looks_back(projection.target) else self.length
-            synapses = projection.synapses(np.array(self.written[projection.target][:seen]))
+            seen = place + 1 if self.network.looks_back(projection.target) else None
+            written = self.written[projection.target][step :: self.network.steps]
+            synapses = projection.synapses(np.array(written[:seen]))
         heads, fan_in, fan_out = synapses.shape
         source = self.network[projection.source.population]
         arrived = np.zeros((heads, fan_out), np.int64)
@@ -136,13 +153,14 @@ class _Sample:
             arrived[head] += events[neuron] * synapses[head, axon]
             self.counts[projection.target]["synops"] += int(np.count_nonzero(synapses[head, axon]))
             if projection in self.recorded:
-                address = head * self.network.max_tokens + axon if source.per_token else neuron
+                address = head * (source.size // heads) + axon if source.per_token else neuron % source.size
                 self.events[source.name].append((tick, address, events[neuron]))
         return arrived.ravel()
 
     def _place(self, population: Population, token: int) -> int:
         """The position of a token that is counted among those which the population takes."""
-        return self.length - 1 if population.once and self.network.answers_at == "last" else token
+        is_last = population.once and self.network.answers_at == "last"
+        return self.length - 1 if is_last else token // population.steps
 
     def _update(self, population: Population, token: int, beat: int) -> None:
         lengths, name = self.timetable.lengths, population.name
@@ -150,26 +168,35 @@ class _Sample:
         phases = [self.timetable.phase_tick(phase) for phase in range(len(population.program.work))]
         hears_host = name in self.fed and beat == self.timetable.window - 1
         if name in self.listening or (has_token and (hears_host or beat in phases)):
-            seen = np.array([self._place(population, token) + 1]) if population.causal else lengths
-            self.counts[name]["neuron_updates"] += int(population.in_use(seen)[0])
+            so_far = population.groups * (self._place(population, token) + 1)
+            self.counts[name]["neuron_updates"] += (
+                so_far if population.causal else int(population.in_use(lengths)[0])
+            )
         if has_token and beat == phases[-1]:
             self._compute(population, token)
 
     def _compute(self, population: Population, token: int) -> None:
         name, groups, place = population.name, population.groups, self._place(population, token)
-        inputs = [self.fed[name][place]] if name in self.fed else []
-        inputs += [self.sums.pop(p) for p in self.network.into(name) if not isinstance(p, Write)]
+        step = token % population.steps
+        inputs = [self.fed[name][place * population.steps + step]] if name in self.fed else []
+        inputs += [self.sums.pop((p, step)) for p in self.network.into(name) if not isinstance(p, Write)]
         inputs = [values.reshape(groups, -1) for values in inputs]
         if population.bias:
             inputs.append(population.bias.at(np.array([place]), inputs[0].shape[1])[0])
+        inputs += self.kept[name] if step else [0 * inputs[0] for _ in population.memory]
+        length = population.extent or self.length
         parameters = population.parameters.reshape(-1, groups, population.size // groups)
         outputs, saturations = population.program.evaluate(
-            inputs, parameters[..., : inputs[0].shape[1]], population.constants, self.length, place
+            inputs, parameters[..., : inputs[0].shape[1]], population.constants, length, place, step
         )
+        outputs, self.kept[name] = outputs[: len(population.outputs)], outputs[len(population.outputs) :]
         self.counts[name]["saturations"] += saturations
         for index, levels in enumerate(outputs):
             self.history[Signal(name, index)].append(levels)
-        for projection in self.network.out_of(name):
+        for windowed in (p for p in self.network.spiking(name) if window_of(p) is not None):
+            spikes = self.network.code(windowed.source).spikes(outputs[windowed.source.output])
+            self.counts[name]["spikes"] += int(spikes.sum())
+        for projection in (p for p in self.network.out_of(name) if window_of(p) is None):
             if not self.network.narrows(projection) or place == self._place(
                 self.network[projection.target], 0
             ):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import TypeVar
 
@@ -151,6 +152,22 @@ class PipelineRun(Run):
             spikes=spikes,
         )
 
+    @cached_property
+    def trains(self) -> dict[str, Array]:
+        """What each neuron module of a spiking source sent, as `[steps, batch, tokens, neurons]`."""
+        return {
+            name: np.concatenate([self._by_step(signal) for signal in signals], axis=-1)
+            for name, signals in self.network.neurons.items()
+        }
+
+    def _by_step(self, signal: Signal) -> Array:
+        population, levels = self.network[signal.population], self.levels[signal]
+        tokens = population.tokens(self.lengths) // population.steps
+        real = np.arange(tokens.max()) < tokens[:, np.newaxis]
+        padded = np.zeros((*real.shape, population.steps, levels.shape[1]), levels.dtype)
+        padded[real] = levels.reshape(-1, *padded.shape[2:])
+        return np.moveaxis(padded, 2, 0)
+
     def __repr__(self) -> str:
         return f"<Run of {self.activity.samples} samples, S = {self.activity.s:.2f}>"
 
@@ -179,7 +196,9 @@ def spikes_on(
     carried = timetable.carried(projection)
     samples = np.repeat(np.arange(len(carried)), carried)[rows]
     slots = timetable.departure(projection)[samples] + positions(carried)[rows]
-    groups, members = np.divmod(columns, sent.shape[1] // source.groups)
+    groups, members = np.divmod(
+        columns % (width := levels[projection.source].shape[1]), width // source.groups
+    )
     when = slots * timetable.period + timetable.window - code.ticks + ticks
     neurons = groups * (source.size // source.groups) + members
     return np.array([samples, when, neurons, train[rows, ticks, columns]])

@@ -3,6 +3,7 @@
 It gives the same levels, spikes and counts as `reference`, which the tests hold it to.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -11,17 +12,20 @@ import numpy as np
 
 from neuro.engine.compiler import Compiled
 from neuro.engine.counting import counts
+from neuro.engine.events import SpikePanels
 from neuro.engine.run import PipelineRun, recorded, sample_rows
-from neuro.engine.synapses import TILE_TOKENS, Panels
+from neuro.engine.synapses import TILE_TOKENS, Panels, WidePanels
 from neuro.engine.threads import Mapper, parallel_map
 from neuro.engine.tiles import Tiles
 from neuro.network.arrays import Array
+from neuro.network.codes import Spike
 from neuro.network.host import Tokens, offsets
-from neuro.network.parts import Dense, Pooled, Population, Projection, Signal, Write, Written
+from neuro.network.parts import Dense, Gathered, Pooled, Population, Projection, Signal, Write, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
 _BLOCK_TOKENS = 96  # a block's sums are still in cache when its program reads them
+_LARGER_WITH_STEPS = 3  # plain spikes are sparse, so it takes more of them to reuse a weight
 
 Memory = dict[str, Panels]  # the keys or values that each population holds of a text
 
@@ -62,7 +66,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.timetable = Timetable(self.network, self.tokens.lengths, self.tokens.past)
-        self._facts: dict[tuple[bool, bool, bool, int], Array] = {}
+        self._facts: dict[object, Array] = {}
 
     def signals(self, spread: Mapper = map, threads: int = 1) -> Iterator[tuple[Signal, Array]]:
         """Every signal's `[tokens, neurons]` levels, in the order that they are made."""
@@ -81,12 +85,16 @@ class Batch:
 
     def facts(self, population: Population) -> Array:
         """Those of each token that the population takes, as a compiled program wants them."""
-        kind = population.once, population.causal, population.per_token, population.size // population.groups
+        width = population.size // population.groups
+        kind = population.once, population.causal, population.per_token, width, population.extent
         if kind not in self._facts:
             timetable = self.timetable
-            lengths = np.repeat(timetable.contexts, population.tokens(timetable.lengths))
+            lengths = np.repeat(population.span(timetable.contexts), population.tokens(timetable.lengths))
             in_each_group = timetable.in_use(population) // population.groups
-            self._facts[kind] = np.stack([lengths, timetable.places(population), in_each_group], axis=1)
+            steps = np.arange(len(lengths)) % population.steps
+            self._facts[kind] = np.stack(
+                [lengths, timetable.places(population), in_each_group, steps], axis=1
+            )
         return self._facts[kind]
 
 
@@ -100,9 +108,8 @@ class _Stage:
         self.arriving = [p for p in network.into(name) if not isinstance(p, Write)]
         self.synapses = synapses = network.synapses(name)
         self.tiles = Tiles.of(network, synapses)
-        self.fixed = (
-            Panels.pack(synapses.synapses()) if isinstance(synapses, Dense) and not self.tiles else None
-        )
+        self.fixed = _packed(network, synapses) if isinstance(synapses, Dense) and not self.tiles else None
+        self.written = synapses.over(population.steps) if isinstance(synapses, Written) else None
         self.writer = network.writer(name) if isinstance(synapses, Written) else None
         self.is_causal = network.looks_back(name)
         parameters = population.parameters.reshape(-1, groups, population.size // groups)
@@ -123,21 +130,20 @@ class _Stage:
 
     def run(self, batch: Batch, spread: Mapper, threads: int) -> dict[Signal, Array]:
         population, timetable, facts = self.population, batch.timetable, batch.facts(self.population)
-        fed = (feed.levels(batch.tokens) for feed in self.feeds)
+        fed = (batch.network.fed(feed, batch.tokens) for feed in self.feeds)
         inputs: list[tuple[Projection | None, Array]] = [
             *((None, rows[timetable.answers] if population.once else rows) for rows in fed),
             *((projection, _sent(batch, projection)) for projection in self.arriving),
         ]
-        neurons = (
-            population.groups * int(timetable.contexts.max()) if population.per_token else population.size
-        )
+        neurons = int(population.in_use(timetable.contexts).max())
         outputs = {signal: np.zeros((len(facts), neurons), dtype) for signal, dtype in self.dtypes.items()}
 
         def run_block(block: tuple[slice, Array | None]) -> int:
             rows, written = block
             arrived, clipped = self._arrive(batch, inputs, rows, written)
             filled = [levels[rows].reshape(*arrived[0].shape[:2], -1) for levels in outputs.values()]
-            return clipped + self.program.run(arrived, filled, facts[rows])
+            kept = [_shared_by_tokens(filled[0].shape) for _ in population.memory]
+            return clipped + self.program.run([*arrived, *kept], [*filled, *kept], facts[rows])
 
         blocks = list(self._blocks(batch, threads))
         batch.saturations[population.name] += sum((spread if blocks[1:] else map)(run_block, blocks))
@@ -145,22 +151,22 @@ class _Stage:
 
     def _blocks(self, batch: Batch, threads: int) -> Iterator[tuple[slice, Array | None]]:
         """Runs of rows, each with its sample's keys or values if the population has any."""
-        lengths = batch.timetable.lengths
+        lengths, steps = self.population.span(batch.timetable.lengths), self.population.steps
         taken = self.population.tokens(lengths)
         if not self.writer:
-            yield from ((rows, None) for rows in _even_blocks(0, int(taken.sum()), threads))
+            yield from ((rows, None) for rows in _even_blocks(0, int(taken.sum()), threads, steps))
             return
-        written = batch.levels[self.writer]
+        written = batch.levels[self.writer].reshape(lengths.sum(), -1)
         if batch.memory is not None:
             self._remember(batch.memory, written, batch.tokens.past)
         for rows, own in zip(sample_rows(taken), sample_rows(lengths), strict=True):
-            for block in _even_blocks(rows.start, rows.stop, 1 if lengths[1:].size else threads):
+            for block in _even_blocks(rows.start, rows.stop, 1 if lengths[1:].size else threads, steps):
                 yield block, written[own]
 
     def _remember(self, memory: Memory, written: Array, past: int) -> None:
-        assert isinstance(self.synapses, Written)
-        synapses, name = self.synapses.distinct(written), self.population.name
-        (heads, inputs, neurons), holds_keys = synapses.shape, self.synapses.holds == "keys"
+        assert self.written
+        synapses, name = self.written.distinct(written), self.population.name
+        (heads, inputs, neurons), holds_keys = synapses.shape, self.written.holds == "keys"
         if name not in memory:
             shape = (inputs, self.max_tokens) if holds_keys else (self.max_tokens, neurons)
             memory[name] = Panels.empty(heads, *shape)
@@ -174,9 +180,9 @@ class _Stage:
         arrived, clipped = [], 0
         for projection, sent in inputs:
             levels = sent[rows]
-            if isinstance(projection, Written):
+            if self.written and projection is self.synapses:
                 seen = int(facts[-1, 1] + 1 if self.is_causal else facts[-1, 0])
-                levels = self._attend(projection, levels, seen, batch.memory, written)
+                levels = self._attend(self.written, levels, seen, batch.memory, written)
             elif self.tiles and projection is self.synapses:
                 levels, clipped = self.tiles.read(levels, facts[:, 1], batch.seed)
             elif self.fixed and projection is self.synapses:
@@ -197,21 +203,40 @@ class _Stage:
             panels = Panels.pack(projection.distinct(written[:seen]))
         else:
             panels = memory[projection.target]
-        by_head = levels.reshape(len(levels), projection.heads, -1)
+        by_head = levels.reshape(len(levels) // self.population.steps, projection.heads, -1)
         if projection.holds == "keys":
             return panels.padded_currents(by_head, seen)
         return panels.currents(by_head[..., :seen])
 
 
+def _packed(network: Pipeline, projection: Dense) -> Panels | WidePanels | SpikePanels:
+    if projection.weights.dtype != np.int8:
+        return WidePanels.pack(projection.synapses())
+    return (SpikePanels if isinstance(network.code(projection.source), Spike) else Panels).pack(
+        projection.synapses()
+    )
+
+
+def _shared_by_tokens(shape: tuple[int, ...]) -> Array:
+    """One number for each neuron, which every token reads and then writes."""
+    kept = np.zeros((1, *shape[1:]), np.int64)
+    return np.lib.stride_tricks.as_strided(kept, (max(shape[0], 2), *shape[1:]), (0, *kept.strides[1:]))
+
+
 def _sent(batch: Batch, projection: Projection) -> Array:
-    levels = batch.levels[projection.source]
+    levels, timetable = batch.levels[projection.source], batch.timetable
     if isinstance(projection, Pooled):
-        return np.add.reduceat(levels, offsets(batch.timetable.lengths), dtype=np.int64)
-    return batch.timetable.on(projection, levels)
+        steps = batch.network.steps
+        by_token = levels.reshape(len(levels) // steps, -1)
+        sums = np.add.reduceat(by_token, offsets(timetable.carried(projection) // steps), dtype=np.int64)
+        return sums.reshape(-1, levels.shape[1])
+    carried = timetable.on(projection, levels)
+    return projection.reduce(carried) if isinstance(projection, Gathered) else carried
 
 
-def _even_blocks(start: int, stop: int, threads: int) -> Iterator[slice]:
-    """Whole tiles of tokens, in a number of blocks that the threads can share."""
-    count = threads * -(-(stop - start) // (threads * _BLOCK_TOKENS))
-    size = TILE_TOKENS * -(-(stop - start) // (count * TILE_TOKENS))
+def _even_blocks(start: int, stop: int, threads: int, steps: int) -> Iterator[slice]:
+    """Whole tiles of tokens with all their steps, in a number of blocks that the threads can share."""
+    count = threads * -(-(stop - start) // (threads * _BLOCK_TOKENS * min(steps, _LARGER_WITH_STEPS)))
+    tile = math.lcm(TILE_TOKENS, steps)
+    size = tile * -(-(stop - start) // (count * tile))
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))

@@ -20,7 +20,7 @@ from numba.core import cgutils
 from neuro.engine import vector
 from neuro.engine.vector import I8, I16, I32, I64, count_ones, instruction, kernel
 from neuro.network.arrays import Array
-from neuro.network.codes import Code, PowersOfTwo
+from neuro.network.codes import Code, PowersOfTwo, Spike
 
 TILE_TOKENS = 6
 _TILE_NEURONS = 16
@@ -75,6 +75,25 @@ class Panels:
         sums = np.zeros((tokens, heads, neurons + -neurons % _TILE_NEURONS), np.int64)
         _multiply(padded, self.weights, sums)
         return sums
+
+
+@dataclass(frozen=True)
+class WidePanels:
+    """Weights of more than 8 bits, as a sum of signed bytes."""
+
+    planes: tuple[Panels, ...]
+
+    @classmethod
+    def pack(cls, synapses: Array) -> "WidePanels":
+        planes: list[Panels] = []
+        left = synapses.astype(np.int64)
+        while left.any() or not planes:
+            planes.append(Panels.pack(low := left.astype(np.int8)))
+            left = (left - low) >> 8
+        return cls(tuple(planes))
+
+    def padded_currents(self, levels: Array, neurons: int) -> Array:
+        return np.asarray(sum(p.padded_currents(levels, neurons) << 8 * i for i, p in enumerate(self.planes)))
 
 
 @kernel
@@ -163,6 +182,8 @@ def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
 
 def spikes_per_neuron(levels: Array, code: Code) -> Array:
     """The spikes of each column of `[tokens, neurons]`."""
+    if isinstance(code, Spike):
+        return np.asarray(levels.sum(axis=0, dtype=np.int32))
     if isinstance(code, PowersOfTwo):
         return _count_digits(levels)
     return np.asarray(code.spikes(levels).sum(axis=0))

@@ -12,7 +12,7 @@ LEVEL_FRACTION = 8  # fractional bits of the number that `quantise` rounds to a 
 
 # The level for each quarter step from 0 to 4. It is the nearest one, except that 0, 2 and 4 reach
 # three quarters of a step wherever they cost a spike less than their odd neighbour.
-_THRIFTY_LEVELS = (0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 4, 4)
+THRIFTY_LEVELS = (0, 0, 0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 4, 4)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class PowersOfTwo:
 
     def quantise(self, x: Value) -> Value:
         quarters = abs(x) >> (LEVEL_FRACTION - 2)
-        magnitude = ((quarters >> 4) << 2) + (quarters & 15).lookup(_THRIFTY_LEVELS)
+        magnitude = ((quarters >> 4) << 2) + (quarters & 15).lookup(THRIFTY_LEVELS)
         return x.if_less(0, -magnitude, magnitude)
 
     def train(self, levels: Array) -> Array:
@@ -117,11 +117,30 @@ class Rate:
         return np.asarray(np.abs(levels))
 
 
-Code = PowersOfTwo | Graded | Rate
-CODES: dict[str, type[Code]] = {"binary": PowersOfTwo, "graded": Graded, "rate": Rate}
+@dataclass(frozen=True)
+class Spike:
+    """A plain spike or none, as the neurons of a model that was trained to spike send."""
+
+    kind: Literal["binary"] = "binary"
+
+    ticks: ClassVar[int] = 1
+    bits: ClassVar[int] = 1
+    limit: ClassVar[int] = 1
+
+    def train(self, levels: Array) -> Array:
+        return levels[np.newaxis].astype(np.int64)
+
+    def spikes(self, levels: Array) -> Array:
+        return levels
+
+
+Quantiser = PowersOfTwo | Graded | Rate
+Code = Quantiser | Spike
+CODES: dict[str, type[Quantiser]] = {"binary": PowersOfTwo, "graded": Graded, "rate": Rate}
 
 STATE = Graded(24)  # the residual stream, and what the host sends and receives
 SYNAPSE = Graded(8)  # keys and values on their way into synapses
-MAX_BITS = 25
+MAX_BITS = 32
+MAX_SPIKE_BITS = 25  # of what passes through synapses
 MAX_TICKS = 1024  # of a window; only the rate code comes near it
 CURRENT_LIMIT = 2**31 - 1  # where the exact sum of a neuron's synaptic input saturates

@@ -17,15 +17,14 @@ from neuro.network.tracing import Value
 FRACTION = 14  # fractional bits of tables, and of what goes into and out of the activations
 NORM_FRACTION = 20  # fractional bits of `normalise`'s result
 BETWEEN = 8  # bits of position between two entries of a table
-_GAIN_BITS = 16
 _TURN_FRACTION = 30
 _POWER_FRACTION = 20  # so that the many small terms of a long sequence still reach a softmax's sum
 
 
-def rescale(x: Value, gain: Array, offset: Array) -> Value:
-    """`gain * x + offset` for real numbers per neuron, as a 16-bit multiplier, a shift and a bias."""
+def rescale(x: Value, gain: Array, offset: Array, bits: int = 16) -> Value:
+    """`gain * x + offset` for real numbers per neuron, as a multiplier of `bits`, a shift and a bias."""
     if np.any(gain != 1):
-        shift = np.clip(_GAIN_BITS - 1 - np.frexp(gain)[1], 0, MAX_SHIFT - 1)
+        shift = np.clip(bits - 1 - np.frexp(gain)[1], 0, MAX_SHIFT - 1)
         x = (x * x.trace.parameter(np.rint(np.ldexp(gain, shift)))).shift_round(x.trace.parameter(shift))
     return x + x.trace.parameter(np.rint(offset)) if np.any(offset) else x
 

@@ -97,20 +97,24 @@ class Positions:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """An argument that already holds a vector for each token, times a gain for each channel."""
+    """An argument that already holds a vector for each token, times a gain for each channel.
+
+    If it is `by_step`, it holds one for each of the token's time steps.
+    """
 
     argument: str
     gain: Stored
+    by_step: bool = False
     kind: Literal["features"] = "features"
 
     def values(self, tokens: Tokens) -> Array:
         features = tokens.arguments[self.argument]
-        if features.shape[1:] != self.gain.shape:
-            found = features.shape[1] if features.ndim == 2 else features.shape[1:]
+        if (shape := features.shape[1 + self.by_step :]) != self.gain.shape:
+            found = shape[0] if len(shape) == 1 else shape
             raise InputError(f"{self.argument} has {found} features; the model takes {len(self.gain)}.")
         if not np.isfinite(features).all():
             raise InputError(f"{self.argument} holds NaN or infinity. Remove or replace those values.")
-        return np.asarray(features.astype(np.float32) * self.gain)
+        return np.asarray(np.multiply(features, self.gain, dtype=np.result_type(np.float32, self.gain)))
 
 
 Term = Lookup | Positions | Features
@@ -128,12 +132,30 @@ def scores_tokens(terms: Iterable[Term], signature: "Signature", outputs: int) -
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """The first input of a population: a sum of terms, in steps of `unit`."""
+    """The first input of a population: a sum of terms, in steps of `unit`.
+
+    Attributes:
+        rounding: Ties go to the `even` level, or `up` as in neuron programs. `spikes` must be 0 or 1.
+    """
 
     target: str
     terms: tuple[Annotated[Term, Field(discriminator="kind")], ...]
     unit: float
+    rounding: Literal["even", "up", "spikes"] = "even"
 
-    def levels(self, tokens: Tokens) -> Array:
-        steps = np.rint(embed(self.terms, tokens).astype(np.float64) / self.unit)
-        return np.asarray(np.clip(steps, -CURRENT_LIMIT, CURRENT_LIMIT), dtype=np.int32)
+    def levels(self, tokens: Tokens, steps: int = 1) -> Array:
+        """A row for each token and time step."""
+        first, *others = (x.reshape(len(x), -1, x.shape[-1]) for x in (t.values(tokens) for t in self.terms))
+        total = sum(others, start=first)
+        if self.rounding == "spikes":
+            if ((levels := (total == 1).astype(np.int16)) != total).any():
+                raise InputError(
+                    f"The input holds {total[levels != total][0]:g}, but calibration showed only spikes of 0 "
+                    "and 1. Give spikes, or calibrate on data like this."
+                )
+        else:
+            exact = total.astype(np.float64) / self.unit
+            whole = np.rint(exact) if self.rounding == "even" else np.floor(exact + 0.5)
+            levels = np.clip(whole, -CURRENT_LIMIT, CURRENT_LIMIT).astype(np.int32)
+        by_step = np.broadcast_to(levels, (len(levels), steps, levels.shape[2]))
+        return np.array(by_step, order="C").reshape(-1, levels.shape[2])

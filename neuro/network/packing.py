@@ -12,6 +12,8 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo, Validat
 
 from neuro.network.arrays import Array, fetch, stash
 
+WIDE_BITS = 24  # weights that were not rounded are int32, with as many bits as a float32
+
 
 def bits_of(weights: Array) -> int:
     """The width that holds them all, with the sign."""
@@ -24,6 +26,8 @@ def packed_bits(weights: int, nonzero: int, bits: int) -> int:
 
 
 def _pack(weights: Array, info: SerializationInfo) -> Any:
+    if weights.dtype != np.int8:
+        return stash(weights, info)
     bits, nonzero = bits_of(weights), weights != 0
     is_sparse = packed_bits(weights.size, int(nonzero.sum()), bits) < weights.size * bits
     if bits == 8 and not is_sparse:

@@ -3,7 +3,7 @@
 A population is one token wide, and tokens pass through it one after another.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -60,6 +60,10 @@ class Population:
         causal: Of those, a token uses only its own and the earlier ones.
         bias: For such neurons, the program's last input.
         once: Works once for a sample: on the token that the answer is read from, or on a sum over tokens.
+        steps: The time steps of a model that was trained to spike. A token takes a slot for each.
+        memory: The limit of each number that a neuron keeps from step to step. They are the program's
+            last inputs and its last outputs.
+        extent: Its tokens in every sample, where that is fixed, as the pixels of a feature map are.
     """
 
     name: str
@@ -74,14 +78,21 @@ class Population:
     bias: Bias | None = None
     once: bool = False
     role: Role = "other"
+    steps: int = 1
+    memory: tuple[int, ...] = ()
+    extent: int | None = None
+
+    def span(self, lengths: Array) -> Array:
+        """The tokens that samples of these lengths have at this layer."""
+        return np.full_like(lengths, self.extent) if self.extent else lengths
 
     def tokens(self, lengths: Array) -> Array:
-        """How many tokens it handles in samples of these lengths."""
-        return np.ones_like(lengths) if self.once else lengths
+        """How many tokens it handles in those samples. Each counts once for every step."""
+        return self.steps * (np.ones_like(lengths) if self.once else self.span(lengths))
 
     def in_use(self, lengths: Array) -> Array:
         """How many of its neurons those samples use."""
-        return self.groups * lengths if self.per_token else np.full_like(lengths, self.size)
+        return self.groups * self.span(lengths) if self.per_token else np.full_like(lengths, self.size)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,10 +103,16 @@ class _Wire:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dense(_Wire):
-    """Fixed synapses, `[post, pre]`. They are held as int8, and take `bits` each on a chip."""
+    """Fixed synapses, `[post, pre]`, which take `bits` each on a chip. Up to 8 bits they are int8.
+
+    Attributes:
+        window: `[tokens, taps]`: the source's tokens that each of the target's reads, or -1 for none, as
+            in a convolution. They wait at the source, and are sent again for each tap, to its own inputs.
+    """
 
     weights: Packed
     bits: int = 8
+    window: Stored | None = None
     kind: Literal["dense"] = "dense"
 
     def synapses(self) -> Array:
@@ -116,6 +133,10 @@ class Written(_Wire):
     holds: Literal["keys", "values"]
     group: int = 1
     kind: Literal["written"] = "written"
+
+    def over(self, steps: int) -> "Written":
+        """Each time step has blocks of its own, so the steps of one token are just more heads."""
+        return replace(self, heads=self.heads * steps)
 
     def synapses(self, written: Array) -> Array:
         """`[heads, pre, post]` weights, from one sample's keys or values, `[tokens, width]`."""
@@ -148,10 +169,34 @@ class Pooled(_Wire):
     kind: Literal["pooled"] = "pooled"
 
 
-def sum_limit(inputs: int, code: Code) -> int:
-    """The largest magnitude that this many int8 synapses can deliver."""
-    return inputs * code.limit * 128
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gathered(_Wire):
+    """Hands each neuron the sum or the largest of its counterpart's levels in a `Dense`'s kind of window."""
+
+    window: Stored
+    takes: Literal["sum", "max"]
+    kind: Literal["gathered"] = "gathered"
+
+    def reduce(self, by_tap: Array) -> Array:
+        """From `[rows, taps × neurons]`."""
+        taps = by_tap.reshape(len(by_tap), self.window.shape[1], -1)
+        return np.asarray(taps.sum(axis=1, dtype=np.int64) if self.takes == "sum" else taps.max(axis=1))
+
+
+def sum_limit(inputs: int, code: Code, bits: int = 8) -> int:
+    """The largest magnitude that this many synapses can deliver."""
+    return inputs * code.limit << (max(bits, 8) - 1)
 
 
 Synaptic = Dense | Written
-Projection = Dense | Written | Write | Direct | Pooled
+Projection = Dense | Written | Write | Direct | Pooled | Gathered
+
+
+def window_of(projection: Projection) -> Array | None:
+    return projection.window if isinstance(projection, Dense | Gathered) else None
+
+
+def taps_of(projection: Projection) -> int:
+    """The tokens that it carries at once."""
+    window = window_of(projection)
+    return 1 if window is None else window.shape[1]

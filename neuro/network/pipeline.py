@@ -1,17 +1,19 @@
 """A converted transformer: populations that tokens pass through, stage by stage."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from neuro.errors import InputError
 from neuro.network import checks, storage
+from neuro.network.arrays import Array
 from neuro.network.codes import Code
 from neuro.network.host import Feed, Tokens, scores_tokens
 from neuro.network.network import Network
-from neuro.network.parts import Pooled, Population, Projection, Signal, Synaptic, Write
+from neuro.network.parts import Pooled, Population, Projection, Signal, Synaptic, Write, window_of
 from neuro.network.readout import Readout
 from neuro.network.signature import Signature
 from neuro.network.source import Conversion, Product
@@ -28,6 +30,8 @@ class Pipeline(Network):
         max_tokens: The longest sample. Synapses for keys and values, and token buffers, are sized for it.
         answers_at: The token that populations which work once take.
         products: The source model's matrix products: the dense work that spikes are compared with.
+        baseline: Those of the non-spiking model that GPUs run, if that is another.
+        neurons: The signals that hold the spikes of each of the source's own neuron modules.
         labels: The names of the output's classes, where the source has them.
         conversion: The step size and the error of each layer.
     """
@@ -44,9 +48,12 @@ class Pipeline(Network):
     products: tuple[Product, ...] = ()
     labels: tuple[str, ...] = ()
     conversion: Conversion | None = None
+    baseline: tuple[Product, ...] = ()
+    neurons: dict[str, tuple[Signal, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         checks.check(self.populations, self.projections, self.feeds, self.readout, self.max_tokens)
+        checks.check_neurons(self.populations, self.neurons)
         if self.signature.prefix >= self.max_tokens:
             raise InputError(f"A prefix of {self.signature.prefix} tokens leaves no room for a sample.")
 
@@ -82,12 +89,15 @@ class Pipeline(Network):
     def narrows(self, projection: Projection) -> bool:
         """Whether a projection carries only one of its source's tokens."""
         source, target = self[projection.source.population], self[projection.target]
-        return target.once and not source.once and not isinstance(projection, Write | Pooled)
+        takes_all = isinstance(projection, Write | Pooled) or window_of(projection) is not None
+        return target.once and not source.once and not takes_all
 
     def spiking(self, name: str) -> list[Synaptic]:
         """For each output that a population sends as spikes, a projection that carries all of them."""
         fullest: dict[Signal, Synaptic] = {}
-        for projection in sorted(self.out_of(name), key=self.narrows):
+        for projection in sorted(
+            self.out_of(name), key=lambda p: (self.narrows(p), window_of(p) is not None)
+        ):
             if isinstance(projection, Synaptic):
                 fullest.setdefault(projection.source, projection)
         return list(fullest.values())
@@ -108,6 +118,21 @@ class Pipeline(Network):
             )
         return tokens
 
+    def fed(self, feed: Feed, tokens: Tokens) -> Array:
+        """A feed's levels, with a row for each token and step."""
+        if (extent := self[feed.target].extent) and extent != tokens.real.shape[1]:  # positions alone
+            tokens = Tokens(np.ones((len(tokens.real), extent), bool), {})
+        return feed.levels(tokens, self.steps)
+
+    @property
+    def steps(self) -> int:
+        return self.readout.steps
+
+    @property
+    def on_gpu(self) -> tuple[Product, ...]:
+        """Without another model, a GPU does the source's own products once, and not in every step."""
+        return self.baseline or self.products
+
     @property
     def features(self) -> int:
         """Those of the output."""
@@ -119,7 +144,13 @@ class Pipeline(Network):
         terms = (term for feed in self.feeds for term in feed.terms)
         causal = {population.causal for population in self.populations if population.per_token} == {True}
         ends_on_last = "token" in self.readout.axes or self.answers_at == "last"
-        return causal and ends_on_last and scores_tokens(terms, self.signature, self.features)
+        takes_any_length = not self.signature.length and "step" not in self.readout.axes
+        return (
+            causal
+            and takes_any_length
+            and ends_on_last
+            and scores_tokens(terms, self.signature, self.features)
+        )
 
     @property
     def is_language_model(self) -> bool:
@@ -138,6 +169,7 @@ class Pipeline(Network):
             populations=tuple(p if p.name in needed else replace(p, once=True) for p in self.populations),
             readout=replace(self.readout, axes=("batch", "feature")),
             answers_at="last",
+            baseline=_for_last_token(self.baseline),
             products=tuple(
                 p if p.layer in needed else replace(p, once=True, causal=False) for p in self.products
             ),
@@ -162,3 +194,9 @@ class Pipeline(Network):
     def _reads_first_column(self) -> bool:
         fed = any(self[feed.target].once for feed in self.feeds)
         return self.answers_at == "first" and (fed or any(map(self.narrows, self.projections)))
+
+
+def _for_last_token(products: tuple[Product, ...]) -> tuple[Product, ...]:
+    """From the last attention on, a language model works for the last token alone."""
+    first = max((index - 1 for index, p in enumerate(products) if p.kind == "attention"), default=0)
+    return tuple(replace(p, once=True, causal=False) if i >= first else p for i, p in enumerate(products))

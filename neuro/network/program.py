@@ -16,7 +16,7 @@ from neuro.network.arrays import Array
 from neuro.network.operators import ELEMENTWISE, MAX_SHIFT, REAL, REDUCTIONS, SHIFTS, Bounds, Unit
 
 _PER_NEURON_LEAVES = ("input", "parameter")
-_LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length", "position", "tick")
+_LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length", "position", "step", "tick")
 _INT64_MAX = 2**63 - 1
 _ARITIES = (
     dict.fromkeys(_LEAVES, 0)
@@ -34,9 +34,9 @@ class Step(NamedTuple):
     """One node of the graph. Its operands are the positions of earlier steps.
 
     `value` is the position of an `input`, `parameter` or `constant`, or a `literal` itself.
-    `length` is the number of tokens in the sample, `position` is the token's place among them, and
-    `lookup` reads `table`. In a circuit, `tick` is the time, and `random` is the draw numbered `value`
-    for the element that its operand names.
+    `length` is the number of tokens in the sample, `position` is the token's place among them, `step` is
+    its time step, and `lookup` reads `table`. In a circuit, `tick` is the time, and `random` is the draw
+    numbered `value` for the element that its operand names.
     """
 
     operator: str
@@ -118,6 +118,7 @@ class Program:
         constants: Sequence[int],
         length: int,
         position: int = 0,
+        time_step: int = 0,
     ) -> tuple[list[Array], int]:
         """The definition of the program: its outputs for one token, and how many values saturated.
 
@@ -131,7 +132,7 @@ class Program:
             if step.operator in _PER_NEURON_LEAVES:
                 value = inputs[step.value] if step.operator == "input" else parameters[step.value]
             elif step.operator in _LEAVES:
-                value = np.full((shape[0], 1), _number(step, constants, length, position))
+                value = np.full((shape[0], 1), _number(step, constants, length, position, time_step))
             elif step.operator in REDUCTIONS:
                 value = REDUCTIONS[step.operator].reduce(
                     np.broadcast_to(operands[0], shape), 1, keepdims=True
@@ -208,10 +209,10 @@ def needed_for(steps: Sequence[Step], results: Iterable[int]) -> list[int]:
     return sorted(needed)
 
 
-def _number(step: Step, constants: Sequence[int], length: int, position: int) -> int:
+def _number(step: Step, constants: Sequence[int], length: int, position: int, time_step: int) -> int:
     if step.operator == "constant":
         return constants[step.value]
-    return {"length": length, "position": position}.get(step.operator, step.value)
+    return {"length": length, "position": position, "step": time_step}.get(step.operator, step.value)
 
 
 def _step_bounds(

@@ -65,6 +65,8 @@ class Signature:
         pads: Where padding may stand. Without it the tokens close up, which some models would notice.
         pad_id: An id that the model also takes for padding, beside its mask.
         prefix: How many tokens of its own, such as a class token, the model puts before a sample's.
+        time: The axis of the arguments that runs over time steps, and its size. `layout` leaves it out.
+        length: The tokens of every sample, if the model takes only one number of them.
     """
 
     names: tuple[str, ...]
@@ -75,6 +77,8 @@ class Signature:
     pad_id: Padding | None = None
     patches: Patches | None = None
     prefix: int = 0
+    time: tuple[Literal[0, 1], int] | None = None
+    length: int | None = None
 
     def __post_init__(self) -> None:
         if not self.used or self.prefix < 0 or (self.pad_id and self.pad_id.argument not in self.used):
@@ -83,7 +87,7 @@ class Signature:
     def unpad(self, batch: Any) -> Tokens:
         """Check a batch (an array, tuple or dict) and keep its real tokens."""
         given = self._by_name(batch)
-        arrays = {name: self._batch_first(name, to_numpy(name, given[name])) for name in self.used}
+        arrays = {name: self._by_token(name, to_numpy(name, given[name])) for name in self.used}
         shape = arrays[self.used[0]].shape[:2]
         for name, array in arrays.items():
             if array.shape[:2] != shape:
@@ -95,6 +99,10 @@ class Signature:
         real = self._real(given, arrays, shape)
         if not real.any(axis=1).all():
             raise InputError(f"Sample {real.any(axis=1).argmin()} is all padding. Check its mask.")
+        if self.length and (real.shape[1] != self.length or not real.all()):
+            raise InputError(
+                f"The network takes just {self.length} tokens, as in calibration, and no padding."
+            )
         self._require_plain_padding(real, arrays)
         if self.prefix:
             real = _with_columns(real, self.prefix, True)
@@ -138,6 +146,16 @@ class Signature:
             if name not in given:
                 raise InputError(f"The batch has no {name!r}, which the network needs.")
         return given
+
+    def _by_token(self, name: str, array: Array) -> Array:
+        """`[batch, token, ...]`, with the time steps next if there are any."""
+        if not self.time:
+            return self._batch_first(name, array)
+        axis, steps = self.time
+        if array.ndim < 3 or array.shape[axis] != steps:
+            layout = f"{steps} steps, batch" if axis == 0 else f"batch, {steps} steps"
+            raise InputError(f"{name} has shape {array.shape}; it must be [{layout}, ...].")
+        return np.stack([self._batch_first(name, frame) for frame in np.moveaxis(array, axis, 0)], axis=2)
 
     def _batch_first(self, name: str, array: Array) -> Array:
         if self.patches:

@@ -23,6 +23,8 @@ class Product:
         causal: For attention, a token sees only itself and those before it.
         group: For attention, the query heads that share one head of keys and values.
         prefix: The tokens at the start that skip it, as a class token skips the patches' embedding.
+        extent: Its tokens in every sample, where that is fixed.
+        taps: Of a convolution: the tokens that its inputs come from, which a GPU reads only once.
     """
 
     layer: str
@@ -34,9 +36,15 @@ class Product:
     causal: bool = False
     group: int = 1
     prefix: int = 0
+    extent: int | None = None
+    taps: int = 1
+
+    def span(self, lengths: Array) -> Array:
+        return np.full_like(lengths, self.extent) if self.extent else lengths
 
     def macs(self, lengths: Array) -> Array:
         """Dense multiply-accumulates for samples of these lengths. Masked pairs do not count."""
+        lengths = self.span(lengths)
         if self.kind == "attention" and self.causal:
             seen = np.ones_like(lengths) if self.once else lengths
             return np.asarray(self.inputs * (seen * (seen + 1) // 2))
@@ -57,10 +65,12 @@ class Conversion:
         own_errors: For each population, what it adds to the inputs that it really got.
         kl: In nats, of the softmax of the output from the source's, where that was measured.
         s: Synaptic operations for each dense multiply-accumulate.
+        firing_rates: Of a model that spikes already, each neuron module's mean output in the source and
+            in the network. The first is None where they are equal by construction.
     """
 
     code: str
-    alpha: float
+    alpha: float | None
     samples: int
     output_error: float
     error_budget: float | None
@@ -73,6 +83,7 @@ class Conversion:
     max_kl: float | None = None
     s: float | None = None
     target_s: float | None = None
+    firing_rates: dict[str, tuple[float | None, float]] = field(default_factory=dict)
 
 
 def label_names(model: object) -> tuple[str, ...]:

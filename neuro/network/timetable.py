@@ -16,12 +16,15 @@ import numpy as np
 
 from neuro.network.arrays import Array
 from neuro.network.host import offsets, positions
-from neuro.network.parts import Pooled, Population, Projection, Write
+from neuro.network.parts import Pooled, Population, Projection, Write, window_of
 from neuro.network.pipeline import Pipeline
 
 
 class Timetable:
     """The slots of samples that each run alone. Arrays have an entry for each of `lengths`.
+
+    In a model that was trained to spike, a token takes a slot for each time step, one after another.
+    Below, each of those counts as a token.
 
     A sample may go on from `past` tokens whose keys and values are in place, as a decoding step does.
 
@@ -34,8 +37,12 @@ class Timetable:
         self.network, self.lengths, self.contexts = network, lengths, past + lengths
         self.past: Array = self.contexts - lengths
         self._answer_place = lengths - 1 if network.answers_at == "last" else 0 * lengths
-        self.answers = offsets(lengths) + self._answer_place
-        self._places: Array = positions(lengths) + np.repeat(self.past, lengths)
+        self.answers = self.rows_of(offsets(lengths) + self._answer_place)
+        self._places: Array = (positions(lengths) + np.repeat(self.past, lengths)).repeat(network.steps)
+
+    def rows_of(self, tokens: Array) -> Array:
+        """The rows of some tokens, one for each step."""
+        return np.ravel(np.add.outer(tokens * self.network.steps, np.arange(self.network.steps)))
 
     @cached_property
     def window(self) -> int:
@@ -65,26 +72,35 @@ class Timetable:
         """The slots from its source's start until its target can use what a projection brings."""
         target = self.network[projection.target]
         if isinstance(projection, Write):  # the slot after the last that the first query sees is written
-            return self._skipped(target) + 2 if self.network.looks_back(target.name) else self.lengths + 1
+            return (
+                self._skipped(target) + 2
+                if self.network.looks_back(target.name)
+                else self.carried(projection) + 1
+            )
         if isinstance(projection, Pooled):
-            return self.lengths
+            return self.carried(projection)
+        if (window := window_of(projection)) is not None:  # so that no token has to wait once it has begun
+            ahead = int((window.max(axis=1) - np.arange(len(window))).max())
+            return max(ahead, 0) * target.steps + 1
         return self._skipped(target) + 1 if self.network.narrows(projection) else 1
 
     def _skipped(self, population: Population) -> Array | int:
         """The tokens of a sample before the first that a population takes."""
-        return self._answer_place if population.once else 0
+        return self._answer_place * population.steps if population.once else 0
 
     def _end(self, population: Population) -> Array:
         return np.asarray(self.start[population.name] + population.tokens(self.lengths))
 
     def places(self, population: Population) -> Array:
         """The position in its text of each token that a population takes."""
+        if population.extent and not population.once:
+            return np.repeat(positions(population.span(self.lengths)), population.steps)
         return self._places.take(self.answers) if population.once else self._places
 
     def in_use(self, population: Population) -> Array:
         """The neurons that work on each of those tokens."""
         if population.causal:
-            return population.in_use(self.places(population) + 1)
+            return population.groups * (self.places(population) + 1)
         return np.repeat(population.in_use(self.contexts), population.tokens(self.lengths))
 
     def phase_tick(self, phase: int) -> int:
@@ -93,12 +109,19 @@ class Timetable:
 
     def carried(self, projection: Projection) -> Array:
         """How many tokens a projection carries."""
-        if isinstance(projection, Write | Pooled):
-            return self.lengths
-        return self.network[projection.target].tokens(self.lengths)
+        end = projection.source.population if isinstance(projection, Write | Pooled) else projection.target
+        return self.network[end].tokens(self.lengths)
 
     def on(self, projection: Projection, by_token: Array) -> Array:
-        """Of a row for each token of its source, those that a projection carries."""
+        """Of a row for each token of its source, those that a projection carries, a window's side by side."""
+        if (window := window_of(projection)) is None:
+            return self.fired_into(projection, by_token)
+        rows = by_token.reshape(len(self.lengths), -1, self.network.steps, by_token.shape[1])
+        taps = np.pad(rows, ((0, 0), (0, 1), (0, 0), (0, 0)))[:, window].swapaxes(2, 3)
+        return taps.reshape(-1, window.shape[1] * by_token.shape[1])
+
+    def fired_into(self, projection: Projection, by_token: Array) -> Array:
+        """The same, but each token once, however many windows hold it."""
         return by_token[self.answers] if self.network.narrows(projection) else by_token
 
     def departure(self, projection: Projection) -> Array:
@@ -111,7 +134,16 @@ class Timetable:
         """The most tokens that wait at the source for this projection at one time."""
         if isinstance(projection, Write | Pooled):
             return np.zeros_like(self.lengths)
-        ready = self.start[projection.source.population] + self._lead(projection)
+        source = self.network[projection.source.population]
+        if (window := window_of(projection)) is not None:
+            ahead = self.departure(projection) - self.start[source.name]
+            made = np.minimum(
+                np.add.outer(np.arange(len(window)) * source.steps, ahead), source.tokens(self.lengths)
+            )
+            first = np.where(window < 0, window.max(), window).min(axis=1)
+            oldest = np.minimum.accumulate(first[::-1])[::-1] * source.steps
+            return np.asarray((made - oldest[:, np.newaxis]).max(axis=0))
+        ready = self.start[source.name] + self._lead(projection)
         return np.asarray(np.minimum(self.departure(projection) - ready, self.carried(projection)))
 
     def listening(self, population: Population) -> int:
@@ -124,8 +156,10 @@ class Timetable:
         updates = (self.listening(population) + len(population.program.work)) * self.in_use(population).sum()
         for pooled in (p for p in self.network.into(population.name) if isinstance(p, Pooled)):
             # It listens to every token, and the last is counted already if it comes in the working slot.
-            at_once = self.start[pooled.source.population] + self.lengths == self.start[population.name]
-            updates += population.size * (self.lengths - at_once).sum()
+            carried = self.carried(pooled)
+            at_once = self.start[pooled.source.population] + carried == self.start[population.name]
+            is_alone = len(self.network.into(population.name)) == 1  # and so is silent in its later steps
+            updates += population.size * (carried - (population.steps if is_alone else at_once)).sum()
         return int(updates)
 
     def interval(self) -> Array:
@@ -135,10 +169,18 @@ class Timetable:
         or values while they still hold this one's. Texts that are being decoded hold theirs all the
         time, so only as many take turns as there is room for.
         """
-        interval, room = self.lengths, self.network.max_tokens
+        interval = np.max(
+            [self.network.steps * p.span(self.lengths) for p in self.network.populations if not p.once]
+            or [self.network.steps * self.lengths],
+            axis=0,
+        )
+        room = self.network.max_tokens
         for projection in self.network.projections:
             if isinstance(projection, Write):
-                held = self._end(self.network[projection.target]) - self.departure(projection)
-                interval = np.maximum(interval, np.where(held > room, held, 0))
+                target = self.network[projection.target]
+                held = self._end(target) - self.departure(projection)
+                interval = np.maximum(
+                    interval, np.where(held > (target.extent or room) * target.steps, held, 0)
+                )
         in_turn = -(-self.slots // (room // self.contexts))
         return np.where(self.past > 0, np.maximum(interval, in_turn), interval)

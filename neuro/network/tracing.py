@@ -58,6 +58,9 @@ class Trace(Graph):
         """The token's position in its sample."""
         return self.record(Step("position"))
 
+    def time_step(self) -> Value:
+        return self.record(Step("step"))
+
     def constant(self, number: int) -> Value:
         """A number that the whole population shares."""
         self.constants.append(number)

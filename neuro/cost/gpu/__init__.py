@@ -62,7 +62,7 @@ def generating(
     network: Pipeline, phase: Phase, lengths: Array, baseline: Baseline, batch: int
 ) -> Ledger | None:
     """A prompt's prefill, or a step at each of these contexts. None for what a measurement did not time."""
-    products = network.for_next_token.products
+    products = network.for_next_token.on_gpu
     if isinstance(baseline, Measurement):
         runtime = measured.best_runtime(baseline)
         is_timed = measured.covers(baseline, runtime, phase, batch, lengths)

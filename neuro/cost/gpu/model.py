@@ -61,9 +61,11 @@ def _with_floor(busy: Array, floor: Array, software: Runtime) -> Array:
 
 def _numbers_moved(product: Product, lengths: Array, batch: int) -> Array:
     """Weights are read once for a batch, and keys or values once for a sample. Scores are never stored."""
+    lengths = product.span(lengths)
     tokens = np.ones_like(lengths) if product.once else lengths
     if product.kind == "attention":
         return np.asarray(float(batch) * (tokens + lengths / product.group) * product.inputs)
     return np.asarray(
-        product.inputs * product.outputs + float(batch) * tokens * (product.inputs + product.outputs)
+        product.inputs * product.outputs
+        + float(batch) * tokens * (product.inputs / product.taps + product.outputs)
     )

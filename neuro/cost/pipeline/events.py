@@ -16,6 +16,7 @@ from neuro.cost.pipeline.work import Work
 from neuro.cost.timing import Units
 from neuro.engine.run import sample_rows
 from neuro.network.arrays import Array
+from neuro.network.codes import Spike
 from neuro.network.parts import Dense, Population, Projection, Synaptic, Write, Written
 
 
@@ -197,7 +198,8 @@ class LayerEvents:
         code, places = self._network.code(projection.source), self.timetable.places(self.population)
         by_head = levels.reshape(len(levels), projection.heads, -1)
         sender_by_head = fan.sender.reshape(projection.heads, -1)
-        for rows, written in zip(sample_rows(self._tokens), self._work.written(projection), strict=True):
+
+        def one_step(rows: slice, written: Array) -> tuple[Array, Array]:
             synapses, growth = projection.synapses(written), None
             inputs = synapses.shape[1]
             if self.population.causal:  # each query finds one more key in place than the query before
@@ -209,7 +211,15 @@ class LayerEvents:
                 synapses = synapses[..., :first]
             sender = sender_by_head[:, :inputs].ravel()
             sent = np.ascontiguousarray(by_head[rows, :, :inputs]).reshape(-1, len(sender))
-            yield tally(sent, code, sender, fan.senders, reach(self._tiling, synapses), growth)
+            return tally(sent, code, sender, fan.senders, reach(self._tiling, synapses), growth)
+
+        steps = self.population.steps
+        for rows, written in zip(sample_rows(self._tokens), self._work.written(projection), strict=True):
+            by_step = (
+                one_step(slice(rows.start + t, rows.stop, steps), written[t::steps]) for t in range(steps)
+            )
+            spikes, synops = (np.stack(own, axis=1) for own in zip(*by_step, strict=True))
+            yield spikes.reshape(-1, *spikes.shape[2:]), synops.reshape(-1, *synops.shape[2:])
 
     def _synapse_cores(self, projection: Written, places: Array) -> Array:
         """`[places, heads × channels]`: where the key or value of a token in each place is written."""
@@ -220,9 +230,14 @@ class LayerEvents:
         return tiling.core(heads * tiling.block.fan_out + tokens, axons)
 
     def _values(self, projection: Projection) -> None:
-        """Each neuron sends its level to its counterpart, zero or not."""
-        fan, rows = self.mapping.fan(projection), self.timetable.carried(projection).sum()
-        self._send_levels(projection, fan.routes, np.tile(np.bincount(fan.sender), (rows, 1, 1)))
+        """Each neuron sends its level to its counterpart, zero or not, unless it sends plain spikes."""
+        fan, code = self.mapping.fan(projection), self._network.code(projection.source)
+        if isinstance(code, Spike):
+            no_synapses = np.zeros((len(fan.sender), 0), np.int32)
+            events = tally(self._work.on(projection), code, fan.sender, fan.senders, no_synapses)[0]
+        else:
+            events = np.tile(np.bincount(fan.sender), (self.timetable.carried(projection).sum(), 1, 1))
+        self._send_levels(projection, fan.routes, events)
 
     def _writes(self, projection: Write) -> None:
         """Each channel of a key or value goes to the core that has its synapse for that token."""

@@ -12,7 +12,7 @@ from neuro.cost.pipeline.tally import reach
 from neuro.cost.plan import Plan
 from neuro.cost.tiling import Tiling
 from neuro.network.arrays import Array
-from neuro.network.parts import Dense, Projection, Synaptic, Write
+from neuro.network.parts import Dense, Projection, Synaptic, Write, taps_of
 from neuro.network.pipeline import Pipeline
 
 
@@ -57,7 +57,7 @@ class Mapping(Layout):
     def fan(self, projection: Projection) -> Fan:
         if projection not in self._fans:
             source, target = self.tilings[projection.source.population], self.tilings[projection.target]
-            neurons = np.arange(source.edges[-1])
+            neurons = np.tile(np.arange(source.edges[-1]), taps_of(projection))
             receivers = target.receivers if isinstance(projection, Synaptic) else target.home(neurons)
             self._fans[projection] = self.gather(source.home(neurons), receivers.reshape(len(neurons), -1))
         return self._fans[projection]

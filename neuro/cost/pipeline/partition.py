@@ -23,7 +23,7 @@ from neuro.cost.tiling import (
 )
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
-from neuro.network.parts import Dense, Direct, Pooled, Population, Synaptic, Written
+from neuro.network.parts import Dense, Direct, Gathered, Pooled, Population, Synaptic, Written, taps_of
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
@@ -64,13 +64,19 @@ def partition(
 def _partition(layers: list["_Layer"], most_inputs: int) -> dict[str, Tiling]:
     tilings: dict[str, Tiling] = {}
     for layer in reversed(layers):  # a core's outgoing axons depend on its targets
-        axons_out = layer.direct_outputs + sum(len(tilings[target].cuts) for target in layer.targets)
+        reached = (len(tilings[name].cuts) * min(taps, tilings[name].parts) for name, taps in layer.targets)
+        axons_out = layer.direct_outputs + sum(reached)
         tilings[layer.name] = layer.tile(axons_out, most_inputs)
     return end_to_end({layer.name: tilings[layer.name] for layer in layers})
 
 
 def level_bytes(bits: int) -> int:
     return -(-bits // 8)
+
+
+def _buffer_bytes(levels: int, bits: int) -> int:
+    """Plain spikes wait as single bits."""
+    return level_bytes(levels) if bits == 1 else levels * level_bytes(bits)
 
 
 def _on_crossbars(layer: str, note: Note, rows: int) -> Note:
@@ -93,9 +99,10 @@ class _Layer:
     """What each neuron of a population takes from its core, and what is asked of its cut.
 
     Attributes:
-        targets: The layers that it reaches through synapses.
+        targets: The layers that it reaches through synapses, each with the taps of its window.
         shared_bytes: What each of its cores holds whatever its neurons.
         weights: What its synapses take, unless they are written at run time.
+        written_bits: What such a synapse takes, for all time steps.
         tile_rows: Those of a tile, if its synapses are analog.
     """
 
@@ -104,10 +111,11 @@ class _Layer:
     block: Block
     direct_inputs: int
     direct_outputs: int
-    targets: list[str]
+    targets: list[tuple[str, int]]
     neuron_bytes: int
     shared_bytes: int
     weights: Footprint | None
+    written_bits: int
     tile_rows: int | None
     note: Note
     least: Grain
@@ -125,26 +133,31 @@ class _Layer:
         name = population.name
         synapses, arriving, leaving = network.synapses(name), network.into(name), network.out_of(name)
         heads = synapses.heads if isinstance(synapses, Written) else 1
-        fan_in = network[synapses.source.population].size // heads if synapses else 0
+        fan_in = network[synapses.source.population].size * taps_of(synapses) // heads if synapses else 0
         tile = chip.analog if isinstance(synapses, Dense) else None
         if tile:
             note = _on_crossbars(name, note, -(-fan_in // tile.tile_rows.value))
             least = Grain()  # a narrower tile is read no sooner
         require_cut(name, "shards", note.slices, population.size, "neurons")
         require_cut(name, "input_shards", note.parts, max(fan_in, 1), "inputs")
-        targets = [p.target for p in leaving if isinstance(p, Synaptic)]
-        buffers = sum(int(longest.buffered(p)[0]) * level_bytes(network.code(p.source).bits) for p in leaving)
+        targets = [(p.target, taps_of(p)) for p in leaving if isinstance(p, Synaptic)]
+        buffers = sum(
+            _buffer_bytes(int(longest.buffered(p)[0]), network.code(p.source).bits) for p in leaving
+        )
         # A table by distance is as long as a core's keys and all the queries together.
         bias, queries = population.bias, network.max_tokens
         own_words, shared_words = (
             (0, 0) if not bias else (1, heads * queries) if bias.is_relative else (queries, 0)
         )
         own_words += len(arriving) + len(population.outputs) + len(population.parameters)
+        own_words += len(population.memory) + (population.steps - 1) * sum(
+            isinstance(p, Pooled) for p in arriving
+        )
         return cls(
             name,
             chip,
             Block(heads, fan_in, population.size // heads),
-            direct_inputs=sum(isinstance(p, Direct | Pooled) for p in arriving),
+            direct_inputs=sum(isinstance(p, Direct | Pooled | Gathered) for p in arriving),
             direct_outputs=len(leaving) - len(targets),
             targets=targets,
             neuron_bytes=buffers + WORD_BYTES * own_words,
@@ -152,6 +165,9 @@ class _Layer:
             weights=network.derived(("footprint", synapses), lambda: Footprint(synapses))
             if isinstance(synapses, Dense)
             else None,
+            written_bits=population.steps * network.code(network.writer(name)).bits
+            if isinstance(synapses, Written)
+            else 0,
             tile_rows=tile.tile_rows.value if tile else None,
             note=note,
             least=least,
@@ -183,7 +199,8 @@ class _Layer:
     def _excess(self, neurons: int, parts: int, axons_out: int) -> list[tuple[str, int]]:
         """What a slice of this many neurons needs beyond a core's limits."""
         axons = min(self.tile_rows, self.block.fan_in) if self.tile_rows else -(-self.block.fan_in // parts)
-        in_memory = 0 if self.tile_rows else self.weights.bytes_per_neuron(parts) if self.weights else axons
+        written = level_bytes(axons * self.written_bits)
+        in_memory = 0 if self.tile_rows else self.weights.bytes_per_neuron(parts) if self.weights else written
         needs = {
             "core_neurons": neurons,
             "core_synapse_bytes": neurons * in_memory,

@@ -42,7 +42,11 @@ class Work:
     def _pieces(cls, run: PipelineRun, timetable: Timetable) -> "Work":
         """In a causal network a token's levels are the same however the text is cut."""
         levels = {
-            signal: whole[timetable.places(timetable.network[signal.population])]
+            signal: whole[
+                timetable.rows_of(
+                    timetable.places(timetable.network[signal.population])[:: run.network.steps]
+                )
+            ]
             for signal, whole in run.levels.items()
         }
         return cls(timetable, levels, run.levels)
@@ -52,7 +56,11 @@ class Work:
 
     def written(self, projection: Written) -> Iterator[Array]:
         """The keys or values that each sample meets."""
-        signal = self.timetable.network.writer(projection.target)
+        network = self.timetable.network
+        signal = network.writer(projection.target)
         if self.text:
-            return (self.text[signal][:context] for context in self.timetable.contexts)
-        return (self.levels[signal][rows] for rows in sample_rows(self.timetable.lengths))
+            return (self.text[signal][: context * network.steps] for context in self.timetable.contexts)
+        return (
+            self.levels[signal][rows]
+            for rows in sample_rows(network[signal.population].tokens(self.timetable.lengths))
+        )
