@@ -25,6 +25,7 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/experiment.py
 	$(BIN)/python benchmarks/language.py
+	$(BIN)/python benchmarks/spiking_block.py
 	$(BIN)/python benchmarks/brian2_speed.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/sanafe_speed.py
@@ -33,5 +34,5 @@ benchmark: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	$(BIN)/pip install --quiet --no-deps neurobench==2.3.0 snntorch==1.0.0  # a test's peers, without their data loaders
+	$(BIN)/pip install --quiet --no-deps neurobench==2.3.0 snntorch==1.0.0 spikingjelly==2.0.0 loguru==0.8.0  # a test's peers, without their data loaders
 	touch $@

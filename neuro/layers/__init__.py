@@ -1,0 +1,18 @@
+"""Spiking and binary layers for PyTorch. Time comes first, `[T, B, ...]`, and no state outlives a call."""
+
+from neuro.layers.attention import BinaryAttention, SpikingAttention, TernaryAttention
+from neuro.layers.binary import BinaryActivation, BinaryEmbedding, TernaryActivation, TernaryEmbedding
+from neuro.layers.blocks import SpikingMLP, SpikingTransformerBlock
+from neuro.layers.coding import DirectEncoder, LatencyEncoder, PoissonEncoder, RateEncoder, Readout
+from neuro.layers.linear import BinaryLinear, QuantisedLinear, SpikingLinear, TernaryLinear
+from neuro.layers.models import SpikingClassifier, SpikingLanguageModel
+from neuro.layers.neurons import IF, LIF, IntegerNeuron
+from neuro.layers.streaming import stream
+
+__all__ = [
+    "IF", "LIF", "BinaryActivation", "BinaryAttention", "BinaryEmbedding", "BinaryLinear", "DirectEncoder",
+    "IntegerNeuron", "LatencyEncoder", "PoissonEncoder", "QuantisedLinear", "RateEncoder", "Readout",
+    "SpikingAttention", "SpikingClassifier", "SpikingLanguageModel", "SpikingLinear", "SpikingMLP",
+    "SpikingTransformerBlock", "TernaryActivation", "TernaryAttention", "TernaryEmbedding", "TernaryLinear",
+    "stream",
+]  # fmt: skip

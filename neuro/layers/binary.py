@@ -1,0 +1,60 @@
+"""Activations and embeddings of one or two bits, with straight-through gradients. They have no time axis."""
+
+import torch
+from torch import Tensor, nn
+
+from neuro.errors import InputError
+from neuro.layers import grid
+
+
+class BinaryActivation(nn.Module):
+    """1 from zero up, and −1 below, or 0 below unless `signed`. The gradient passes where |x| ≤ 1."""
+
+    def __init__(self, signed: bool = True) -> None:
+        super().__init__()
+        self.signed = signed
+
+    def stairs(self) -> tuple[int, list[tuple[float, int]]]:
+        """The lowest level, and the level that starts at each edge."""
+        return -int(self.signed), [(0.0, 1)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        lowest, edges = self.stairs()
+        seen, levels = x if self.training else grid.snap(x.detach()), torch.full_like(x, lowest)
+        for edge, level in edges:
+            levels = levels.masked_fill(seen >= edge, level)
+        return grid.straight_through(x.clamp(-1, 1), levels)
+
+
+class TernaryActivation(BinaryActivation):
+    """1 above `threshold`, −1 below its negative, and 0 between. The gradient passes where |x| ≤ 1."""
+
+    def __init__(self, threshold: float = 0.5) -> None:
+        super().__init__()
+        if not (isinstance(threshold, int | float) and 0 <= threshold < 127):
+            raise InputError(f"threshold must be a number from 0 to below 127, not {threshold!r}.")
+        self.threshold = round(threshold / grid.UNIT) * grid.UNIT
+
+    def stairs(self) -> tuple[int, list[tuple[float, int]]]:
+        return -1, [(-self.threshold, 0), (self.threshold + grid.UNIT, 1)]
+
+
+class BinaryEmbedding(nn.Embedding):
+    """`nn.Embedding` whose entries are −1 or 1."""
+
+    def table(self) -> Tensor:
+        return self._rounded(self.weight)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self._rounded(super().forward(ids))
+
+    def _rounded(self, rows: Tensor) -> Tensor:
+        return grid.straight_through(rows, torch.ones_like(rows).masked_fill(rows < 0, -1))
+
+
+class TernaryEmbedding(BinaryEmbedding):
+    """`nn.Embedding` whose entries are −1, 0 or 1: those below half their row's mean magnitude are 0."""
+
+    def _rounded(self, rows: Tensor) -> Tensor:
+        small = rows.abs() <= rows.abs().mean(dim=-1, keepdim=True) / 2
+        return grid.straight_through(rows, rows.sign().masked_fill(small, 0))

@@ -1,0 +1,78 @@
+"""The blocks of a spiking transformer."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from neuro.errors import require_choice
+from neuro.layers.attention import SpikingAttention
+from neuro.layers.grid import OnGrid
+from neuro.layers.linear import QuantisedLinear, SpikingLinear, own_copy
+from neuro.layers.shapes import require_layout
+
+
+class SpikingMLP(nn.Module):
+    """Two spiking linear layers on `[T, B, ..., dim]`, by default four times as wide between.
+
+    Args:
+        fires: Whether it gives spikes, or the currents of its second layer.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        hidden: int | None = None,
+        *,
+        neuron: nn.Module | None = None,
+        norm: bool = True,
+        weight_bits: int | None = 8,
+        fires: bool = True,
+    ) -> None:
+        super().__init__()
+        hidden = 4 * dim if hidden is None else hidden
+        self.hidden = SpikingLinear(dim, hidden, neuron=neuron, norm=norm, weight_bits=weight_bits)
+        self.output = QuantisedLinear(hidden, dim, norm=norm, weight_bits=weight_bits)
+        self.output_neuron = own_copy(neuron) if fires else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        require_layout(self, x, "T", "B", "...", self.output.out_features)
+        result: Tensor = self.output_neuron(self.output(self.hidden(x)))
+        return result
+
+
+class SpikingTransformerBlock(nn.Module):
+    """Attention and an MLP, each with a shortcut, on `[T, B, tokens, dim]`.
+
+    Args:
+        shortcut: With `membrane` it takes and gives currents, and neurons stand at the start of each
+            branch, so synapses meet only spikes. With `spikes` it adds up spikes, as Spikformer does.
+        attention: Options of `SpikingAttention`, such as `causal`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        heads: int = 1,
+        hidden: int | None = None,
+        *,
+        shortcut: str = "membrane",
+        neuron: nn.Module | None = None,
+        weight_bits: int | None = 8,
+        **attention: Any,
+    ) -> None:
+        super().__init__()
+        require_choice("shortcut", shortcut, ("membrane", "spikes"))
+        fires = shortcut == "spikes"
+        shared: dict[str, Any] = {"neuron": neuron, "weight_bits": weight_bits, "fires": fires}
+        self.rounding = OnGrid() if weight_bits else nn.Identity()
+        self.attention_neuron = nn.Identity() if fires else own_copy(neuron)
+        self.attention = SpikingAttention(dim, heads, **shared, **attention)
+        self.mlp_neuron = nn.Identity() if fires else own_copy(neuron)
+        self.mlp = SpikingMLP(dim, hidden, **shared)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`mask` is `[B, tokens]`, and zero at padding."""
+        require_layout(self, x, "T", "B", "tokens", self.attention.dim)
+        x = self.rounding(x)
+        x = x + self.attention(self.attention_neuron(x), mask)
+        return x + self.mlp(self.mlp_neuron(x))  # type: ignore[no-any-return]

@@ -1,0 +1,44 @@
+"""The fixed-point numbers that layers compute with in eval mode, so that the engine can match every spike.
+
+float64 holds each product below exactly. Rounding is to nearest with ties up, as in neuron programs.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from neuro.network.codes import STATE
+
+UNIT = 2.0**-16  # of currents, voltages, thresholds and decays
+PAYLOAD_UNIT = 2.0**-8  # of a real number on its way into synapses
+PAYLOAD_BITS = 16
+VOLTAGE_LIMIT = 2**31 - 1  # in units
+_GAIN_BITS = 15
+
+
+def straight_through(x: Tensor, value: Tensor) -> Tensor:
+    """`value`, with the gradient of `x`."""
+    return value.detach() + (x - x.detach()) if x.requires_grad else value
+
+
+def snap(x: Tensor, unit: float = UNIT, limit: int = STATE.limit) -> Tensor:
+    """The nearest whole number of units, up to `limit` of them, in float64."""
+    x = x.double()
+    return straight_through(x, (x.detach() / unit + 0.5).floor_().clamp_(-limit, limit).mul_(unit))
+
+
+def snap_payload(x: Tensor) -> Tensor:
+    return snap(snap(x), PAYLOAD_UNIT, 2 ** (PAYLOAD_BITS - 1) - 1)
+
+
+def snap_gain(gain: Tensor) -> Tensor:
+    """The nearest number that is a 16-bit multiplier and a shift."""
+    gain = gain.double()
+    step = torch.exp2(gain.detach().abs().clamp(min=2.0**-40).log2().floor() + 1 - _GAIN_BITS)
+    return straight_through(gain, (gain.detach() / step).round() * step)
+
+
+class OnGrid(nn.Module):
+    """Rounds in eval mode, so that float32 then adds currents without any error of its own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x if self.training else snap(x).to(torch.promote_types(x.dtype, torch.float32))

@@ -1,0 +1,140 @@
+"""Linear layers that train with the weights which a chip will hold."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neuro.errors import require_count
+from neuro.layers import grid
+from neuro.layers.neurons import LIF
+from neuro.layers.shapes import require_layout
+
+
+def levels_of(weight: Tensor, bits: int) -> tuple[Tensor, Tensor]:
+    """Whole numbers and a scale for each row. One bit is the sign, and two are −1, 0 and 1.
+
+    A weight of exactly zero is pruned, and stays zero.
+    """
+    weight, most = weight.detach(), max(2 ** (bits - 1) - 1, 1)
+    if bits > 2:
+        scale = torch.maximum(weight.amax(dim=-1, keepdim=True), -weight.amin(dim=-1, keepdim=True)) / most
+    else:
+        scale = weight.abs().sum(dim=-1, keepdim=True) / (weight != 0).sum(dim=-1, keepdim=True).clamp(min=1)
+    scale = torch.where(scale > 0, scale, 1)
+    return weight.sign() if bits == 1 else (weight / scale).round_().clamp_(-most, most), scale
+
+
+class _Rounded(torch.autograd.Function):
+    """Weights as their levels stand for them. The gradient passes straight through, with no copy."""
+
+    @staticmethod
+    def forward(_: object, weight: Tensor, bits: int) -> Tensor:
+        levels, scale = levels_of(weight, bits)
+        return levels.mul_(scale)
+
+    @staticmethod
+    def backward(_: object, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
+
+
+def rounded(weight: Tensor, bits: int | None) -> Tensor:
+    return weight if bits is None else _Rounded.apply(weight, bits)  # type: ignore[no-untyped-call]
+
+
+class QuantisedLinear(nn.Linear):
+    """`nn.Linear` with weights of `weight_bits`, and with `norm` a BatchNorm that conversion folds in.
+
+    It gives currents, and takes spikes or real numbers of `[..., in_features]`. In eval mode it rounds
+    as the engine does. With `weight_bits=None` it is in float throughout.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        norm: bool = False,
+        weight_bits: int | None = 8,
+    ) -> None:
+        require_count("in_features", in_features)
+        require_count("out_features", out_features)
+        if weight_bits is not None:
+            require_count("weight_bits", weight_bits, most=8)
+        super().__init__(in_features, out_features, bias and not norm)
+        self.weight_bits = weight_bits
+        self.norm = nn.BatchNorm1d(out_features) if norm else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        require_layout(self, x, "...", self.in_features)
+        if self.weight_bits and not self.training:
+            levels, gain, offset = self.folded()
+            sums = functional.linear(grid.snap_payload(x), levels)
+            return grid.snap(grid.snap(sums * gain, limit=2**52) + offset).to(self.weight.dtype)
+        x = x if x.is_floating_point() else x.to(self.weight.dtype)
+        y = functional.linear(x, rounded(self.weight, self.weight_bits), self.bias)
+        return self.norm(y.reshape(-1, self.out_features)).view_as(y) if self.norm else y
+
+    def folded(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Eval mode's layer in float64, as `gain × (levels @ x) + offset`."""
+        assert self.weight_bits
+        levels, scale = levels_of(self.weight, self.weight_bits)
+        gain = scale.double().squeeze(1)
+        offset = torch.zeros_like(gain) if self.bias is None else self.bias.double()
+        if norm := self.norm:
+            assert norm.running_mean is not None
+            assert norm.running_var is not None
+            factor = norm.weight.double() / (norm.running_var.double() + norm.eps).sqrt()
+            gain, offset = gain * factor, (offset - norm.running_mean) * factor + norm.bias
+        levels = grid.straight_through(self.weight / scale, levels)
+        return levels.double(), grid.snap_gain(gain), grid.snap(offset, limit=grid.VOLTAGE_LIMIT)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, weight_bits={self.weight_bits}"
+
+
+class BinaryLinear(QuantisedLinear):
+    """Each neuron's weights are their signs, times their mean magnitude."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, norm: bool = False) -> None:
+        super().__init__(in_features, out_features, bias, norm=norm, weight_bits=1)
+
+
+class TernaryLinear(QuantisedLinear):
+    """Each neuron's weights are −1, 0 or 1, times their mean magnitude."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, *, norm: bool = False) -> None:
+        super().__init__(in_features, out_features, bias, norm=norm, weight_bits=2)
+
+
+def own_copy(neuron: nn.Module | None) -> nn.Module:
+    return LIF() if neuron is None else copy.deepcopy(neuron)
+
+
+class SpikingLinear(nn.Module):
+    """Synapses, a BatchNorm and neurons: `[T, B, ..., in_features]` to spikes of `out_features`.
+
+    Args:
+        neuron: Is copied. By default `LIF()`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        neuron: nn.Module | None = None,
+        norm: bool = True,
+        weight_bits: int | None = 8,
+    ) -> None:
+        super().__init__()
+        self.linear = QuantisedLinear(in_features, out_features, bias, norm=norm, weight_bits=weight_bits)
+        self.neuron = own_copy(neuron)
+
+    def forward(self, x: Tensor) -> Tensor:
+        require_layout(self, x, "T", "B", "...", self.linear.in_features)
+        spikes: Tensor = self.neuron(self.linear(x))
+        return spikes

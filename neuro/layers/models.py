@@ -1,0 +1,105 @@
+"""Small spiking transformers, ready to train."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neuro.errors import InputError, require_count
+from neuro.layers.blocks import SpikingTransformerBlock
+from neuro.layers.coding import DirectEncoder, Readout
+from neuro.layers.linear import QuantisedLinear, own_copy
+from neuro.layers.shapes import require_layout
+
+
+class _TextModel(nn.Module):
+    def __init__(
+        self,
+        vocabulary: int,
+        outputs: int,
+        dim: int,
+        depth: int,
+        heads: int,
+        steps: int,
+        max_tokens: int,
+        dropout: float,
+        block: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        for name, count in (("vocabulary", vocabulary), ("dim", dim), ("max_tokens", max_tokens)):
+            require_count(name, count)
+        require_count("depth", depth, least=0)
+        self.embedding = nn.Embedding(vocabulary, dim)
+        self.positions = nn.Parameter(0.1 * torch.randn(max_tokens, dim))
+        self.dropout, self.encoder = nn.Dropout(dropout), DirectEncoder(steps)
+        self.blocks = nn.ModuleList(SpikingTransformerBlock(dim, heads, **block) for _ in range(depth))
+        self.neuron = own_copy(block.get("neuron"))
+        self.head = QuantisedLinear(dim, outputs, weight_bits=block.get("weight_bits", 8))
+
+    def scores(self, ids: Tensor, mask: Tensor | None) -> Tensor:
+        """`[T, B, tokens, outputs]`."""
+        require_layout(self, ids, "B", "tokens")
+        if ids.is_floating_point() or ids.shape[1] > len(self.positions):
+            raise InputError(
+                f"{type(self).__name__} takes whole-number ids of [B, tokens], with up to "
+                f"{len(self.positions)} tokens, not {ids.dtype} {list(ids.shape)}."
+            )
+        x = self.encoder(self.dropout(self.embedding(ids) + self.positions[: ids.shape[1]]))
+        for block in self.blocks:
+            x = block(x, mask)
+        scores: Tensor = self.head(self.neuron(x))
+        return scores
+
+
+class SpikingClassifier(_TextModel):
+    """Token ids of `[B, tokens]` to logits of `[B, classes]`: the mean vote of all tokens and steps.
+
+    Args:
+        steps: The time steps, T.
+        dropout: Of the embeddings.
+        block: Options of `SpikingTransformerBlock`.
+    """
+
+    def __init__(
+        self,
+        vocabulary: int,
+        classes: int,
+        dim: int = 128,
+        depth: int = 2,
+        heads: int = 4,
+        *,
+        steps: int = 4,
+        max_tokens: int = 128,
+        dropout: float = 0.0,
+        **block: Any,
+    ) -> None:
+        super().__init__(vocabulary, classes, dim, depth, heads, steps, max_tokens, dropout, block)
+        self.readout = Readout("sum", pool=True)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        logits: Tensor = self.readout(self.scores(input_ids, attention_mask), attention_mask)
+        return logits
+
+
+class SpikingLanguageModel(_TextModel):
+    """Token ids of `[B, tokens]` to the next token's logits, `[B, tokens, vocabulary]`."""
+
+    def __init__(
+        self,
+        vocabulary: int,
+        dim: int = 128,
+        depth: int = 2,
+        heads: int = 4,
+        *,
+        steps: int = 4,
+        max_tokens: int = 128,
+        dropout: float = 0.0,
+        **block: Any,
+    ) -> None:
+        block |= {"causal": True}
+        super().__init__(vocabulary, vocabulary, dim, depth, heads, steps, max_tokens, dropout, block)
+        self.readout = Readout("sum")
+
+    def forward(self, input_ids: Tensor) -> Tensor:
+        logits: Tensor = self.readout(self.scores(input_ids, None))
+        return logits
