@@ -18,5 +18,5 @@ def best_times(contenders: Mapping[str, Callable[[], object]], rounds: int) -> d
 def misses(*figures: tuple[str, float, float]) -> int:
     """Print each title, value and most allowed, and count the values that are past it."""
     for title, value, target in figures:
-        print(f"{title}: {value:.2f} (target: at most {target})")
+        print(f"{title}: {value:.3g} (target: at most {target})")
     return sum(value > target for _, value, target in figures)

@@ -29,7 +29,7 @@ def convert(
     calibration: Iterable[Any],
     code: str = "binary",
     *,
-    weight_bits: int = 8,
+    weight_bits: int | None = 8,
     prune: float = 0.0,
     alpha: float | None = None,
     max_kl: float | None = None,
@@ -38,8 +38,10 @@ def convert(
     max_tokens: int | None = None,
     rules: Mapping[Any, Any] | None = None,
     cache: bool = True,
+    steps: int | None = None,
+    baseline_model: Any = None,
 ) -> Pipeline:
-    """Convert a transformer to a spiking network, without training.
+    """Convert a transformer to a spiking network, without training, or take a model that spikes already.
 
     Args:
         model: A `torch.nn.Module`. It is read in eval mode and left unchanged.
@@ -47,7 +49,7 @@ def convert(
             of `forward`. No labels are needed.
         code: `binary` sends signed spikes worth powers of two, `graded` one spike with a payload,
             and `rate` as many spikes as the level is large.
-        weight_bits: The width of a synapse, from 2 to 8.
+        weight_bits: The width of a synapse, from 2 to 8. With None, a spiking model keeps its float weights.
         prune: The share of each neuron's weights to remove.
         alpha: The step of the code, as a share of each site's RMS. Raising it saves spikes and adds
             error. By default it is the largest that keeps the output close to the source's.
@@ -61,13 +63,19 @@ def convert(
         rules: For each operator or class of module that has no spiking form, a function that says the
             same in operators that have one. `"elementwise"` makes a table of an operator.
         cache: Whether to keep the result on disk, and to look for it there.
+        steps: For a SpikingJelly or snnTorch model that takes one time step in each call: how many to run.
+        baseline_model: The non-spiking model that GPUs run. By default, the model's own layers, once.
     """
     from neuro.conversion.options import Options
 
-    options = Options(code, weight_bits, alpha, max_tokens, max_kl, target_s, method, prune)
-    from neuro.conversion import converter
+    options = Options(code, weight_bits, alpha, max_tokens, max_kl, target_s, method, prune, steps)
+    from neuro.conversion import converter, front_ends
 
-    return converter.convert(model, calibration, options, rules=rules, cached=cache)
+    batches = converter.batches_of(calibration)
+    network = front_ends.convert(model, batches, options, rules, cached=cache)
+    return (
+        network if baseline_model is None else front_ends.with_baseline(network, baseline_model, batches[0])
+    )
 
 
 def generate(
@@ -310,7 +318,7 @@ def estimate(
             )
         batch = 1 if batch is None else batch
         runtime = runtime or gpu.usual_runtime(description)
-        return gpu.estimate(run.network.products, run.lengths, description, batch, runtime, precision)
+        return gpu.estimate(run.network.on_gpu, run.lengths, description, batch, runtime, precision)
     if (batch, runtime, precision) != (None, None, None):
         raise InputError(
             f"batch, runtime and precision are for GPUs, and {description.name} is a chip. Leave them out."

@@ -12,7 +12,7 @@ ERROR_BUDGET = 0.055
 _IMAGE_ERROR = 0.02
 LANGUAGE_KL = 0.009
 LARGEST_ALPHA = 0.18
-_LARGEST_GRADED_ALPHA = 0.1  # its silence is wide, so this has about the error of the other codes at 0.18
+LARGEST_GRADED_ALPHA = 0.1  # its silence is wide, so this has about the error of the other codes at 0.18
 _SMALLEST_ALPHA = LARGEST_ALPHA / 32
 _FINEST_ALPHA = 0.001
 _NEAR_ENOUGH = 1.03
@@ -35,7 +35,7 @@ def default_alpha(score_at: Callable[[float], Score], graph: Graph, options: Opt
     if options.is_compact:
         budget = math.hypot(budget, error_at(_SMALLEST_ALPHA))
     alpha = largest_alpha(error_at, budget)
-    return min(alpha, _LARGEST_GRADED_ALPHA) if options.code == "graded" else alpha
+    return min(alpha, LARGEST_GRADED_ALPHA) if options.code == "graded" else alpha
 
 
 def alpha_for_kl(score_at: Callable[[float], Score], max_kl: float) -> float:

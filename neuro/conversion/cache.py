@@ -26,13 +26,19 @@ def folder() -> Path:
 
 def key(*content: object) -> str:
     """A hash of the content, and of the code that converts and runs it."""
-    digest = hashlib.sha256()
     package = Path(__file__).parent.parent
-    for part in ("conversion", "engine", "network"):
-        for file in sorted((package / part).rglob("*.py")):
-            digest.update(file.read_bytes())
-    _absorb(digest, content)
-    return digest.hexdigest()
+    files = (
+        file
+        for part in ("conversion", "engine", "network")
+        for file in sorted((package / part).rglob("*.py"))
+    )
+    return digest(hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest(), *content)
+
+
+def digest(*content: object) -> str:
+    """A hash of the content alone."""
+    _absorb(hashed := hashlib.sha256(), content)
+    return hashed.hexdigest()
 
 
 def _absorb(digest: "hashlib._Hash", value: object) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from neuro.conversion.nodes import Attention, Linear, Node
 from neuro.conversion.options import Options
 from neuro.engine.heap import return_freed_memory
 from neuro.errors import ConversionError
+from neuro.layers.linear import levels_of
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, positions
 
@@ -75,6 +77,13 @@ class Weights:
     bias: Array
 
 
+class Tuned(NamedTuple):
+    """For each input of a linear layer, the step and centre of each channel that training has fixed."""
+
+    steps: dict[Node, Array]
+    centres: dict[Node, Array]
+
+
 @dataclass
 class Calibration:
     """All that a network needs but the step of its codes.
@@ -125,6 +134,23 @@ def calibrate(
     return found
 
 
+def as_tuned(graph: Graph, batches: Sequence[Tokens], grains: Tuned, options: Options) -> Calibration:
+    """Training has made up for rounding already, and its zeros must stay, so weights are simply rounded."""
+    found = Calibration(options)
+    attended = {x for node in graph.nodes if isinstance(node, Attention) for x in node.inputs}
+    for node, values in graph.evaluate(batches, staggered=True):
+        spread = Spread.of(node, values, values if node in attended or node in graph.layers else None)
+        found.spreads[node] = replace(spread, centre=grains.centres.get(node, spread.centre))
+    for site, layers in graph.layers.items():
+        found.grains[site] = _grain(found.spreads[site], grains.steps[site])
+        for layer in layers:
+            weight = layer.weight.double()
+            levels, scale = levels_of(weight * torch.from_numpy(found.grains[site]), options.bits)
+            bias = layer.bias.numpy() + weight.numpy() @ grains.centres[site]
+            found.weights[layer] = Weights(levels.to(torch.int8).numpy(), scale.squeeze(1).numpy(), bias)
+    return found
+
+
 def _fit_layers(
     graph: Graph, site: Node, exact: Tensor, received: Tensor, wanted: Array, found: Calibration
 ) -> None:
@@ -134,14 +160,14 @@ def _fit_layers(
     floats = [(layer.weight, layer.bias) for layer in layers]
     if layers == [graph.output] and graph.is_language_model:
         floats = [(_with_mean_apart(weight), _with_mean_apart(bias)) for weight, bias in floats]
-    if options.weight_bits < 8:
+    if options.bits < 8:
         weights = [weight * grain for weight, _ in floats]
-        grain = grain * rounding.balance((received - centre) / grain, weights, options.weight_bits)
+        grain = grain * rounding.balance((received - centre) / grain, weights, options.bits)
     lost = (exact - received) / grain if options.is_compact else None
     inputs = rounding.Inputs((received - centre) / grain, by_importance=not options.prune, lost=lost)
     found.grains[site] = grain.double().numpy()
     for layer, (weight, bias) in zip(layers, floats, strict=True):
-        levels, scale = inputs.compact(weight * grain, options.weight_bits, options.prune)
+        levels, scale = inputs.compact(weight * grain, options.bits, options.prune)
         found.weights[layer] = Weights(levels, scale, (bias + weight @ centre).double().numpy())
 
 

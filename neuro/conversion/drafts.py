@@ -1,13 +1,16 @@
 """A population under construction, and the real numbers that its integers stand for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from neuro.network import functions
 from neuro.network.arrays import Array
-from neuro.network.codes import CURRENT_LIMIT, LEVEL_FRACTION, STATE, Code
+from neuro.network.codes import CURRENT_LIMIT, LEVEL_FRACTION, STATE, Code, Quantiser, Spike
+from neuro.network.operators import Bounds
 from neuro.network.parts import Bias, Population, Role, Signal
+from neuro.network.program import Program
 from neuro.network.tracing import Trace, Value
 
 Real = Array | float
@@ -23,11 +26,16 @@ class Draft:
     per_token: bool = False
     causal: bool = False
     bias: Bias | None = None
+    steps: int = 1
+    extent: int | None = None
+    gain_bits: int = 16
     inputs: int = 0
     outputs: list[tuple[Value, Code]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.trace = Trace(self.size)
+        self._limits: list[int] = []
+        self._kept: dict[int, Value] = {}
 
     def receive(self) -> Value:
         """The program's next input."""
@@ -37,15 +45,45 @@ class Draft:
     def receive_current(self) -> Value:
         return self.receive().saturate(CURRENT_LIMIT)
 
-    def send(self, levels: Value, code: Code) -> Signal:
-        self.outputs.append((levels.saturate(self.trace.constant(code.limit)), code))
+    def memory(self, limit: int) -> tuple[Value, Callable[[Value], Value]]:
+        """What a neuron kept in the step before, or 0 in the first, and a function that keeps the next."""
+        index = len(self._limits)
+        self._limits.append(limit)
+
+        def keep(value: Value) -> Value:
+            return self._kept.setdefault(index, value.saturate(limit))
+
+        # Memory follows the other inputs, whose number is not known yet, so it is counted backwards.
+        return self.trace.time_step().if_less(1, 0, self.trace.input(-1 - index)), keep
+
+    def by_neuron(self, by_channel: Array) -> Array:
+        """A head's number goes to the scores of all its keys."""
+        return np.repeat(by_channel, self.size // len(by_channel))
+
+    def send(self, levels: Value, code: Code, fits: bool = False) -> Signal:
+        """Levels are held within the code's limit, unless they are known to fit."""
+        if not fits:
+            levels = levels.saturate(self.trace.constant(code.limit))
+            levels = levels.at_least(0) if isinstance(code, Spike) else levels
+        self.outputs.append((levels, code))
         return Signal(self.name, len(self.outputs) - 1)
 
     def finish(self) -> Population:
+        kept = [self._kept[index] for index in range(len(self._limits))]
+        program = self.trace.program([*(levels for levels, _ in self.outputs), *kept])
+        steps = (
+            step._replace(value=self.inputs - 1 - step.value)
+            if step.operator == "input" and step.value < 0
+            else step
+            for step in program.steps
+        )
         return Population(
             name=self.name,
             size=self.size,
-            program=self.trace.program([levels for levels, _ in self.outputs]),
+            program=Program(tuple(steps), program.outputs),
+            steps=self.steps,
+            memory=tuple(self._limits),
+            extent=self.extent,
             outputs=tuple(code for _, code in self.outputs),
             parameters=self.trace.parameters,
             constants=tuple(self.trace.constants),
@@ -63,12 +101,16 @@ class Fixed:
     """The real number `value × scale + offset` in each neuron of a draft.
 
     Scales and offsets pile up here for free, and cost one multiplication when they are next needed.
+
+    Attributes:
+        whole: The range of `value`, where that counts spikes. It then has one scale, and no offset.
     """
 
     home: Draft
     value: Value
     scale: Real
     offset: Real = 0.0
+    whole: Bounds | None = None
 
     def affine(self, scale: Real, shift: Real) -> "Fixed":
         return Fixed(self.home, self.value, self.scale * scale, self.offset * scale + shift)
@@ -76,7 +118,10 @@ class Fixed:
     def in_steps(self, step: Real, centre: Real = 0.0) -> Value:
         """(x − centre) / step, to the nearest integer."""
         return functions.rescale(
-            self.value, np.asarray(self.scale / step), np.asarray((self.offset - centre) / step)
+            self.value,
+            np.asarray(self.scale / step),
+            np.asarray((self.offset - centre) / step),
+            self.home.gain_bits,
         )
 
     def as_state(self, unit: float) -> Value:
@@ -86,7 +131,7 @@ class Fixed:
         """The centre near this one that needs a whole number as its bias, so rounding it adds no error."""
         return np.asarray(self.offset - np.rint((self.offset - centre) / step) * step)
 
-    def spikes(self, code: Code, step: Real, centre: Real = 0.0) -> Signal:
+    def spikes(self, code: Quantiser, step: Real, centre: Real = 0.0) -> Signal:
         return self.home.send(code.quantise(self.in_steps(step / 2**LEVEL_FRACTION, centre)), code)
 
     def payloads(self, code: Code, step: Real, centre: Real = 0.0) -> Signal:

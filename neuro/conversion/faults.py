@@ -57,7 +57,7 @@ def left_over(nodes: Iterable[Node]) -> Iterator[Fault]:
             yield Fault(operator, node.name, reason)
 
 
-def error(faults: Iterable[Fault]) -> ConversionError:
+def error(faults: Iterable[Fault], takes_rules: bool = True) -> ConversionError:
     """Every operator at fault. The same one in many blocks takes one line."""
     alike: dict[Fault, list[str]] = defaultdict(list)
     for fault in dict.fromkeys(faults):
@@ -68,7 +68,8 @@ def error(faults: Iterable[Fault]) -> ConversionError:
     ]
     return ConversionError(
         "\n".join(["The model has operators with no spiking form:", *lines])
-        + "\nReplace them, or give each a rule that says the same in operators which convert."
+        + "\nReplace them"
+        + (", or give each a rule that says the same in operators which convert." if takes_rules else ".")
     )
 
 

@@ -4,33 +4,21 @@ Each matrix product starts a population. The elementwise work after it (bias, re
 activation, encoding) joins that population's neuron program.
 """
 
-import math
-
 import numpy as np
 
-from neuro.conversion import curves, naming, nodes
+from neuro.conversion import elementwise, naming, nodes
 from neuro.conversion.drafts import Draft, Fixed, Real, Sent
 from neuro.conversion.graph import Graph
 from neuro.conversion.nodes import Node
+from neuro.conversion.products import named, products
 from neuro.conversion.scales import Scales
 from neuro.network import functions
 from neuro.network.arrays import Array
-from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Code
+from neuro.network.codes import CURRENT_LIMIT, STATE, SYNAPSE, Quantiser
 from neuro.network.host import Feed
 from neuro.network.parts import Bias, Dense, Direct, Pooled, Projection, Role, Write, Written
 from neuro.network.pipeline import Pipeline
 from neuro.network.readout import Readout
-from neuro.network.source import Product
-from neuro.network.tracing import Value
-
-_TABLE_STEP = 2.0**-functions.FRACTION
-_EXPONENT_STEP = _TABLE_STEP * math.log(2)
-_PROGRAMS = {
-    "gelu": functions.gelu,
-    "gelu_tanh": functions.gelu_tanh,
-    "silu": functions.silu,
-    "tanh": functions.tanh,
-}
 
 
 class Lowering:
@@ -47,11 +35,9 @@ class Lowering:
         self._drafts: list[Draft] = []
         self._projections: list[Projection] = []
         self._feeds: list[Feed] = []
-        self._products: list[Product] = []
         self._values: dict[Node, Fixed] = {}
         self._spikes: dict[Node, tuple[Sent, float]] = {}
         self._states: dict[Node, Sent] = {}
-        self._prefix = graph.signature.prefix  # until those tokens join the others
         self.observed: dict[str, tuple[Node, Sent]] = {}
         self.received: dict[tuple[Node, int], Sent] = {}
 
@@ -67,7 +53,7 @@ class Lowering:
             readout=Readout(output.signal, scales.unit(graph.output), graph.axes, has_mean),
             max_tokens=graph.max_tokens,
             answers_at=graph.answers_at,
-            products=tuple(self._products),
+            products=named(products(graph), self._projections),
         )
 
     def _lower(self, node: Node) -> Fixed:
@@ -82,60 +68,19 @@ class Lowering:
                 return self._attention(node)
             case nodes.Pool():
                 return self._pool(node)
-        return self._within_neurons(node, *self._gather(node))
-
-    def _within_neurons(self, node: Node, x: Fixed, *others: Fixed) -> Fixed:
-        home, unit = x.home, self._scales.unit(node.inputs[0])
-        match node:
-            case nodes.Affine():
-                return x.affine(node.scale.double().numpy(), node.shift.double().numpy())
-            case nodes.Add():
-                unit = self._scales.unit(node)
-                return Fixed(home, (x.in_steps(unit) + others[0].in_steps(unit)).saturate(STATE.limit), unit)
-            case nodes.Multiply():
-                other_unit = self._scales.unit(node.inputs[1])
-                return Fixed(home, x.as_state(unit) * others[0].as_state(other_unit), unit * other_unit)
-            case nodes.Norm():
-                size = node.width // node.groups
-                unit = max(unit, math.sqrt(node.epsilon * size) / 2**30)
-                state = functions.centre(x.as_state(unit), size) if node.centred else x.as_state(unit)
-                value = functions.normalise(state, round(node.epsilon * size / unit**2))
-                return Fixed(home, value, math.sqrt(size) / 2**functions.NORM_FRACTION)
-            case nodes.Softmax(log=True):
-                return Fixed(home, functions.log_softmax(_exponent(x)), _EXPONENT_STEP)
-            case nodes.Softmax():
-                return Fixed(home, functions.softmax(_exponent(x)), _TABLE_STEP)
-            case nodes.Rotary():
-                return Fixed(home, functions.rotate(x.as_state(unit), node.turns.numpy()), unit * _TABLE_STEP)
-            case nodes.Blanked():
-                self._prefix = 0
-                return Fixed(home, home.trace.place().if_less(node.tokens, 0, x.as_state(unit)), unit)
-            case nodes.Activation(function="relu"):
-                return Fixed(home, x.in_steps(unit).at_least(0).saturate(STATE.limit), unit)
-            case nodes.Activation() if node.function in _PROGRAMS:
-                value = _PROGRAMS[node.function](x.in_steps(_TABLE_STEP).saturate(CURRENT_LIMIT))
-                return Fixed(home, value, _TABLE_STEP)
-            case nodes.Activation():
-                return curves.tabulated(node.curve, x, 2 * self._scales.largest(node.inputs[0]))
-        raise TypeError(f"{type(node).__name__} has no lowering")
+        return elementwise.lower(node, self._scales, *self._gather(node))
 
     def _linear(self, node: nodes.Linear) -> Fixed:
         """The step and centre of its input are folded into its weights and bias."""
         source, weights = node.inputs[0], self._calibration.weights[node]
-        shares_input = source in self._spikes
-        if not shares_input:
+        if source not in self._spikes:
             factor, code = self._scales.spikes(source)
             step, centre = factor * self._calibration.grains[source], self._calibration.spreads[source].centre
             self._spikes[source] = self._send(source, code, step, centre, spikes=True), factor
         self.received[node, 0], factor = self._spikes[source]
         draft = self._draft(node, self._names[node], self._roles[node], size=len(weights.levels))
-        signal, bits = self.received[node, 0].signal, self._calibration.options.weight_bits
+        signal, bits = self.received[node, 0].signal, self._calibration.options.bits
         self._projections.append(Dense(source=signal, target=draft.name, weights=weights.levels, bits=bits))
-        self._products.append(
-            Product(
-                draft.name, "linear", source.width, node.width, draft.once, shares_input, prefix=self._prefix
-            )
-        )
         return Fixed(draft, draft.receive_current(), weights.scale * factor, weights.bias)
 
     def _attention(self, node: nodes.Attention) -> Fixed:
@@ -150,14 +95,14 @@ class Lowering:
 
         scores = self._draft(node, f"{node.name}.scores", "attention product", size=heads * max_tokens)
         scores.groups, scores.per_token, scores.causal = heads, True, node.causal
-        exponent = _exponent(
+        exponent = elementwise.exponent(
             Fixed(scores, scores.receive_current(), np.repeat(node.scale * score_step, max_tokens))
         )
         if node.bias:
-            scores.bias = Bias(np.rint(node.bias.table / _EXPONENT_STEP).astype(np.int32))
+            scores.bias = Bias(np.rint(node.bias.table / elementwise.EXPONENT_STEP).astype(np.int32))
             exponent += scores.receive()
         step, code = self._scales.probabilities()
-        probabilities = Fixed(scores, functions.softmax(exponent), _TABLE_STEP).spikes(code, step)
+        probabilities = Fixed(scores, functions.softmax(exponent), elementwise.TABLE_STEP).spikes(code, step)
 
         context = self._draft(node, f"{node.name}.context", "attention product")
         self._projections += [
@@ -165,11 +110,6 @@ class Lowering:
             Written(source=queries.signal, target=scores.name, heads=heads, holds="keys", group=group),
             Write(source=values.signal, target=context.name),
             Written(source=probabilities, target=context.name, heads=heads, holds="values", group=group),
-        ]
-        causal = node.causal and not (scores.once and self._graph.answers_at == "last")  # which sees them all
-        self._products += [
-            Product(draft.name, "attention", width, width, draft.once, causal=causal, group=group)
-            for draft, width in ((scores, query.width), (context, node.width))
         ]
         scale, centre = (node.by_head(x).ravel() for x in (value_step * step, np.asarray(values.centre)))
         return Fixed(context, context.receive_current(), scale, centre)
@@ -186,7 +126,7 @@ class Lowering:
     def _gather(self, node: Node) -> list[Fixed]:
         """Bring the inputs of an elementwise node into the population that is ready last, if it will do."""
         home = max((self._values[source].home for source in node.inputs), key=self._drafts.index)
-        groups = _groups(node)
+        groups = elementwise.groups(node)
         if home.once != (node in self._graph.once) or (groups and home.groups not in (None, groups)):
             home = self._draft(node, node.name or self._graph.answers_at)
         home.groups = groups or home.groups
@@ -207,7 +147,7 @@ class Lowering:
         self._drafts.append(Draft(name, size or node.width, node in self._graph.once, role))
         return self._drafts[-1]
 
-    def _send(self, node: Node, code: Code, step: Real, centre: Real, spikes: bool = False) -> Sent:
+    def _send(self, node: Node, code: Quantiser, step: Real, centre: Real, spikes: bool = False) -> Sent:
         value = self._values[node]
         sent = Sent((value.spikes if spikes else value.payloads)(code, step, centre), step, centre)
         if spikes or value.home.name not in self.observed:
@@ -222,17 +162,3 @@ class Lowering:
         if node not in self._states:
             self._states[node] = self._send(node, STATE, self._scales.unit(node), 0.0)
         return self._states[node]
-
-
-def _exponent(x: Fixed) -> Value:
-    """What to raise 2 to, for e^x."""
-    return x.in_steps(_EXPONENT_STEP).saturate(CURRENT_LIMIT)
-
-
-def _groups(node: Node) -> int | None:
-    """Those that a node's reductions work within. One population can have only one such grouping."""
-    if isinstance(node, nodes.Norm):
-        return node.groups
-    if isinstance(node, nodes.Rotary):
-        return node.width // 2
-    return 1 if isinstance(node, nodes.Softmax) else None

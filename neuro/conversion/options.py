@@ -6,8 +6,10 @@ from numbers import Real
 
 from neuro.errors import InputError, require_choice, require_count
 from neuro.network.codes import CODES
+from neuro.network.packing import WIDE_BITS
 
 MOST_ALPHA = 4.0
+MOST_STEPS = 500
 _BUDGETS = ("alpha", "max_kl", "target_s")
 
 
@@ -16,20 +18,24 @@ class Options:
     """`neuro.convert` says what each means."""
 
     code: str = "binary"
-    weight_bits: int = 8
+    weight_bits: int | None = 8
     alpha: float | None = None
     max_tokens: int | None = None
     max_kl: float | None = None
     target_s: float | None = None
     method: str = "forward"
     prune: float = 0.0
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("code", self.code, CODES)
         require_choice("method", self.method, ("forward", "gradient"))
-        require_count("weight_bits", self.weight_bits, least=2, most=8)
+        if self.weight_bits is not None:
+            require_count("weight_bits", self.weight_bits, least=2, most=8)
         if self.max_tokens is not None:
             require_count("max_tokens", self.max_tokens)
+        if self.steps is not None:
+            require_count("steps", self.steps, most=MOST_STEPS)
         if not (_is_number(self.prune) and 0 <= self.prune < 1):
             raise InputError(f"prune must be a share from 0 to below 1, not {self.prune!r}.")
         given = {name: value for name in _BUDGETS if (value := getattr(self, name)) is not None}
@@ -41,8 +47,31 @@ class Options:
             raise InputError(f"{' and '.join(given)} each fix the step of the code. Give one of them.")
 
     @property
+    def bits(self) -> int:
+        """Those of a synapse. Float weights keep the 24 of their mantissa."""
+        return self.weight_bits or WIDE_BITS
+
+    @property
     def is_compact(self) -> bool:
-        return self.weight_bits < 8 or self.prune > 0
+        return self.bits < 8 or self.prune > 0
+
+    def require_unspiking(self) -> None:
+        self._refuse(("steps",), "is for a model of spiking neurons, and this one has none")
+        if self.weight_bits is None:
+            raise InputError("Only a model that spikes already keeps float weights. Give weight_bits 2 to 8.")
+
+    def require_spiking(self) -> None:
+        self._refuse((*_BUDGETS, "method", "code"), "chooses a spike code, and this model spikes already")
+        if self.weight_bits is None:
+            self._refuse(("prune",), "goes with rounded weights")
+
+    def require_trainable(self) -> None:
+        self._refuse(("max_kl", "target_s", "method", "prune"), "is left to training, under train")
+
+    def _refuse(self, names: tuple[str, ...], reason: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(Options, name):
+                raise InputError(f"{name} {reason}. Leave it out.")
 
 
 def _is_number(value: object) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from neuro.conversion.calibration import MAX_LEVEL, Calibration
 from neuro.conversion.nodes import Attention, Node
 from neuro.network.arrays import Array
-from neuro.network.codes import CODES, MAX_TICKS, STATE, SYNAPSE, Code, Graded
+from neuro.network.codes import CODES, MAX_TICKS, STATE, SYNAPSE, Graded, Quantiser
 
 # Room above the largest calibrated value, as a factor.
 _STATE_ROOM = 16
@@ -22,6 +22,11 @@ _RARE_KEYS = 64  # the farthest key, such as a first token's, counts as one in t
 _TOWARDS_WIDEST = 0.3  # on a logarithmic scale
 
 
+def code_factor(code: str, alpha: float) -> float:
+    """A step in grains. The graded code is silent for several steps, so its own are finer."""
+    return alpha / (Graded.SILENT_STEPS / 2 if code == "graded" else 1)
+
+
 @dataclass(frozen=True)
 class Scales:
     """The step of a site in `finer` is divided by its factor."""
@@ -30,16 +35,14 @@ class Scales:
     alpha: float
     finer: dict[Node, float]
 
-    def spikes(self, node: Node) -> tuple[float, Code]:
+    def spikes(self, node: Node) -> tuple[float, Quantiser]:
         """For the input of linear layers: the factor that makes its grain its step, and its code."""
         in_grains = self.calibration.spreads[node].reach / self.calibration.grains[node]
-        finer = self.finer.get(node, 1) * (
-            Graded.SILENT_STEPS / 2 if self.calibration.options.code == "graded" else 1
-        )
-        factor, code = self._fitted(np.asarray(self.alpha / finer), in_grains.max())
+        wanted = code_factor(self.calibration.options.code, self.alpha) / self.finer.get(node, 1)
+        factor, code = self._fitted(np.asarray(wanted), in_grains.max())
         return float(factor), code
 
-    def scores(self, node: Attention) -> tuple[Array, Code]:
+    def scores(self, node: Attention) -> tuple[Array, Quantiser]:
         """For each head, what one step of Q times one step of K is worth. Also the code of Q.
 
         So Q has a fine step where the keys vary widely, and every head's scores get the same noise.
@@ -52,7 +55,7 @@ class Scales:
             wanted, (query.magnitude.reshape(node.heads, -1) * node.by_head(key_step)).max(axis=1)
         )
 
-    def probabilities(self) -> tuple[float, Code]:
+    def probabilities(self) -> tuple[float, Quantiser]:
         levels = min(_PROBABILITY_LEVELS, self._most_levels)
         return 1 / levels, CODES[self.calibration.options.code].reaching(levels)
 
@@ -76,7 +79,7 @@ class Scales:
     def _most_levels(self) -> int:
         return MAX_TICKS if self.calibration.options.code == "rate" else MAX_LEVEL
 
-    def _fitted(self, wanted: Array, reach: Array) -> tuple[Array, Code]:
+    def _fitted(self, wanted: Array, reach: Array) -> tuple[Array, Quantiser]:
         """The step, widened if the levels would run out, and the shortest code that has room."""
         step = _positive(np.maximum(wanted, _LEVEL_ROOM * reach / self._most_levels))
         levels = min(math.ceil(np.max(_LEVEL_ROOM * reach / step)), self._most_levels)

@@ -1,0 +1,38 @@
+"""The matrix products of an operator graph: the dense work that spikes are compared with."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from neuro.conversion import naming, nodes
+from neuro.conversion.graph import Graph
+from neuro.network.parts import Projection, Synaptic
+from neuro.network.source import Product
+
+
+def products(graph: Graph) -> tuple[Product, ...]:
+    """In the order of the graph."""
+    found, names = [], naming.names(graph)
+    prefix = graph.signature.prefix  # until those tokens join the others
+    for node in graph.nodes:
+        once = node in graph.once
+        if isinstance(node, nodes.Blanked):
+            prefix = 0
+        elif isinstance(node, nodes.Linear):
+            site = node.inputs[0]
+            shares = graph.layers[site][0] is not node
+            found.append(Product(names[node], "linear", site.width, node.width, once, shares, prefix=prefix))
+        elif isinstance(node, nodes.Attention):
+            causal = node.causal and not (once and graph.answers_at == "last")  # which sees them all
+            found += [
+                Product(
+                    f"{node.name}.{part}", "attention", width, width, once, causal=causal, group=node.group
+                )
+                for part, width in (("scores", node.inputs[0].width), ("context", node.width))
+            ]
+    return tuple(found)
+
+
+def named(found: Iterable[Product], projections: Iterable[Projection]) -> tuple[Product, ...]:
+    """Each after the population that does its work. Projections stand in the same order."""
+    targets = (projection.target for projection in projections if isinstance(projection, Synaptic))
+    return tuple(replace(product, layer=target) for product, target in zip(found, targets, strict=True))

@@ -1,0 +1,1 @@
+"""Converts models that spike already: those of `neuro.layers`, SpikingJelly and snnTorch."""

@@ -1,0 +1,230 @@
+"""Finds which axes of a spiking model's input are time, samples and tokens, and traces it that way."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neuro.conversion import faults
+from neuro.conversion.export import Call
+from neuro.conversion.faults import Fault
+from neuro.conversion.graph import live_nodes
+from neuro.conversion.nodes import Embedded, Node
+from neuro.conversion.spiking import libraries, nodes
+from neuro.conversion.spiking.addresses import ANY_STEP, View
+from neuro.conversion.spiking.builder import outline
+from neuro.conversion.spiking.graph import SpikingGraph
+from neuro.conversion.spiking.stepping import Stepped
+from neuro.conversion.spiking.tracer import StoppedError, Tracer
+from neuro.conversion.tracing.traced import UnsupportedError, compact
+from neuro.errors import InputError
+from neuro.network.host import Features
+from neuro.network.readout import Axes, Axis
+from neuro.network.signature import Padding, Patches, Signature
+from neuro.network.source import USUAL_MAX_TOKENS
+
+_SAMPLES = 2
+
+
+class _Failure(NamedTuple):
+    progress: int
+    faults: list[Fault]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to take a model's first argument.
+
+    Attributes:
+        time: Its axis of time steps, if it has one.
+        kind: What a sample is: `ids`, tokens' `vectors`, channels before `pixels`, or one `flat` token.
+    """
+
+    time: Literal[0, 1] | None
+    kind: Literal["ids", "flat", "vectors", "pixels"]
+
+    @property
+    def batch_axis(self) -> int:
+        return int(self.time == 0)
+
+    @property
+    def token_axis(self) -> int:
+        return 1 if self.time is None else 2
+
+    def cut(self, call: Call, samples: int | None, tokens: int | None = None, first: int = 0) -> Call:
+        """With so many samples from the `first` on, and so many tokens. Too few are repeated."""
+        own = {}
+        for index, (name, x) in enumerate(call.tensors.items()):
+            axes = (0, 1) if index else (self.batch_axis, self.token_axis)
+            for axis, start, count in zip(axes, (first, 0), (samples, tokens), strict=True):
+                x = x.index_select(axis, torch.arange(start, start + count) % x.shape[axis]) if count else x
+            own[name] = x
+        return replace(call, arguments=call.arguments | own)
+
+
+def capture(stepped: Stepped, example: Call, max_tokens: int | None) -> tuple[SpikingGraph, Reading]:
+    failures = [
+        _Failure(-1, [Fault("the first argument", "", "it needs an axis of samples and one of features")])
+    ]
+    for reading in _readings(next(iter(example.tensors.values())), stepped.steps):
+        if isinstance(found := _trace(stepped, reading, reading.cut(example, _SAMPLES)), SpikingGraph):
+            return _for_any_length(stepped, reading, example, found, max_tokens), reading
+        failures.append(found)
+    raise faults.error(max(failures, key=lambda failure: failure.progress).faults, takes_rules=False)
+
+
+def _readings(x: Tensor, steps: int) -> Iterator[Reading]:
+    times: tuple[Literal[0, 1] | None, ...] = (0, None, 1) if steps > 1 else (None, 0, 1)
+    for time in times:
+        rank = x.ndim - (1 if time is None else 2)
+        if rank > 0 and (time is None or x.shape[time] == steps):
+            yield from [Reading(time, "ids")] * (rank == 1 and time is None and not x.is_floating_point())
+            yield from [Reading(time, "flat"), *[Reading(time, "vectors")] * (rank == 2)]
+            yield from [Reading(time, "pixels")] * (rank in (2, 3))
+
+
+def _for_any_length(
+    stepped: Stepped, reading: Reading, example: Call, graph: SpikingGraph, max_tokens: int | None
+) -> SpikingGraph:
+    """If the model has the same graph at another length, it takes any that it can run."""
+    if reading.kind in ("flat", "pixels") or graph.has_windows:
+        return graph
+    own, wanted = graph.max_tokens, max_tokens or max(USUAL_MAX_TOKENS, graph.max_tokens)
+    most, too_many, length = min(own, wanted), wanted + 1, wanted
+    while most + 1 < too_many:
+        try:
+            stepped.run(reading.cut(example, 1, length))
+            most = length
+        except InputError:
+            too_many = length
+        length = (most + too_many) // 2
+    other = most if most > own and (graph.has_positions or own < 3) else own - 1
+    second = _trace(
+        stepped, reading, reading.cut(example, _SAMPLES, min(other, 3) if not graph.has_positions else other)
+    )
+    if (
+        not isinstance(second, SpikingGraph)
+        or len({_outlines(g, min(own, second.max_tokens)) for g in (graph, second)}) > 1
+    ):
+        return graph
+    if max_tokens and most < max_tokens:
+        raise InputError(f"max_tokens is {max_tokens}, but the model takes at most {most}. Lower it.")
+    longer = second if second.max_tokens > own else graph
+    return replace(longer, signature=replace(longer.signature, length=None), max_tokens=most, grid=())
+
+
+def _outlines(graph: SpikingGraph, tokens: int) -> tuple[str, ...]:
+    return tuple(outline(node, tokens) for node in graph.nodes)
+
+
+def _trace(stepped: Stepped, reading: Reading, call: Call) -> SpikingGraph | _Failure:
+    signature, tokens, views = _arguments(reading, call, stepped.steps)
+    tracer = Tracer(stepped, tokens)
+    for name, view in views.items():
+        tracer.shadows.write(call.tensors[name], view)
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            libraries.at_rest(stepped.model),
+            tracer.watching(),
+        ):
+            result = call.first_output(stepped.model)
+        if not tracer.shadows.knows(result):
+            raise UnsupportedError("it must be a tensor that depends on the input")
+        output, axes, grid = _output(tracer, tracer.shadows.view(result))
+    except UnsupportedError as reason:
+        tracer.faults.append(Fault("the first output", "", str(reason)))
+    except StoppedError:
+        pass
+    except Exception:  # the model cannot take a batch that is cut this way, so it is not meant this way
+        return _Failure(-1, [])
+    if tracer.faults:
+        return _Failure(tracer.progress, tracer.faults)
+    terms = [term for node in live_nodes(output) if isinstance(node, Embedded) for term in node.terms]
+    used = tuple(dict.fromkeys(term.argument for term in terms if term.kind != "positions"))
+    signature = replace(signature, used=used, padding=signature.padding or tracer.padding)
+    return SpikingGraph(output, signature, axes, grid, stepped.steps, tokens, dict(tracer.largest))
+
+
+def _arguments(reading: Reading, call: Call, steps: int) -> tuple[Signature, int, dict[str, View]]:
+    """The signature, the tokens of a sample, and the addresses of each argument."""
+    (name, x), *others = call.tensors.items()
+    shape = x.shape[reading.token_axis :]
+    places = torch.arange(prod(shape)).view(shape)
+    table = {"flat": places.view(1, -1), "pixels": places.view(len(places), -1).T}.get(
+        reading.kind, places.view(len(places), -1)
+    )
+    tokens, width = table.shape
+    address = table.flatten().argsort().view(shape)
+
+    def along(axis: int, of: Tensor) -> Tensor:
+        return torch.arange(of.shape[axis]).view(-1, *[1] * (of.ndim - axis - 1))
+
+    def view(node: Node, of: Tensor, *parts: Any) -> View:
+        step, sample, token, channel = (compact(torch.as_tensor(part), of.ndim) for part in parts)
+        return View(node, step, sample, token, channel, of.shape)
+
+    features = Features(name, np.ones(width, np.float32), by_step=reading.time is not None)
+    node: Node = nodes.Ids(name, (), 1) if reading.kind == "ids" else Embedded(name, (), width, (features,))
+    step = ANY_STEP if reading.time is None else along(reading.time, x)
+    views = {name: view(node, x, step, along(reading.batch_axis, x), address // width, address % width)}
+    padding = None
+    for other, own in others:
+        if reading.kind not in ("ids", "vectors") or own.shape != (x.shape[reading.batch_axis], tokens):
+            raise InputError(
+                f"Beside {name}, a spiking model may take only masks and ids of [batch, tokens], not {other}."
+            )
+        if is_mask := "mask" in other or "pad" in other or own.dtype == torch.bool or own.is_floating_point():
+            padding = Padding(other, 0, "padding" if own[:, 0].any() else "tokens")
+        node = nodes.Mask(other, (), 1, bool(own[:, 0].any())) if is_mask else nodes.Ids(other, (), 1)
+        views[other] = view(node, own, ANY_STEP, along(0, own), along(1, own), 0)
+    is_sequence = reading.kind in ("ids", "vectors")
+    signature = Signature(
+        names=tuple(call.arguments),
+        used=(name,),
+        layout="batch, token" if is_sequence else "batch",
+        padding=padding,
+        pads="right",
+        patches=None if is_sequence or len(shape) == 1 else Patches(tuple(shape), table.contiguous().numpy()),
+        time=None if reading.time is None else (reading.time, steps),
+        length=tokens if is_sequence else None,
+    )
+    return signature, tokens, views
+
+
+def _output(tracer: Tracer, x: View) -> tuple[Node, Axes, tuple[int, ...]]:
+    """The output's node, what each of its axes runs over, and the axes that its tokens form."""
+    graph, names = tracer.graph, {"sample": "batch", "channel": "feature", "step": "step", "token": "token"}
+    x = graph.settled(graph.of_one_token(x))
+    parts = [x.along(axis) for axis in range(len(x.shape))]
+    grid = tuple(size for size, own in zip(x.shape, parts, strict=True) if own == {"token"})
+    axes: list[Any] = []
+    for size, own in zip(x.shape, parts, strict=True):
+        axis: Axis | str = "one" if size == 1 else names[next(iter(own))] if len(own) == 1 else "mixed"
+        axes += [axis] * (axis != "token" or axes[-1:] != ["token"])
+    named = [axis for axis in axes if axis != "one"]
+    in_order = torch.equal(x.token.flatten(), torch.arange(graph.count(x.node))) and (
+        torch.equal(x.step.flatten(), torch.arange(graph.steps))
+        or x.is_at(graph.steps - 1)
+        or x.is_at(ANY_STEP)
+    )
+    if (
+        "mixed" in named
+        or "batch" not in named
+        or len(set(named)) < len(named)
+        or not in_order
+        or nodes.is_map(x.node)
+    ):
+        raise UnsupportedError("samples, time steps, tokens and channels must each have axes of their own")
+    if any(
+        isinstance(node, nodes.Ids | nodes.Mask | nodes.Opaque | nodes.Outer) for node in live_nodes(x.node)
+    ):
+        raise UnsupportedError(
+            "it depends on a mask, on Kᵀ V or on a neuron's inner state in a way that does not convert"
+        )
+    return graph.picked(x.node, x.channel.flatten()), tuple(axes), grid

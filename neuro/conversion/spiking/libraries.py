@@ -1,0 +1,122 @@
+"""Knows the neurons of `neuro.layers`, SpikingJelly and snnTorch, without importing the last two."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from neuro.conversion.spiking.nodes import Reset
+from neuro.conversion.tracing.traced import UnsupportedError
+from neuro.layers import LIF, BinaryActivation, QuantisedLinear
+
+_SNNTORCH_STATE = ("mem", "syn", "spk", "syn_exc", "syn_inh")
+
+
+class Dynamics(NamedTuple):
+    """A `Neuron`, whose input is `gain × x`, and whose spikes are worth `height`."""
+
+    decay: Tensor | float
+    threshold: Tensor | float
+    reset: Reset
+    strict: bool = False
+    gain: Tensor | float = 1.0
+    levels: int = 1
+    current_decay: Tensor | None = None
+    height: Tensor | float = 1.0
+
+    def step(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """In float, to check a library's neuron against. The state is v and the current."""
+        (v, current), threshold = state, self.threshold
+        was_above = v > threshold
+        current = self.gain * x + (0 if self.current_decay is None else self.current_decay * current)
+        v = self.decay * v + current - int(self.reset == "subtract late") * was_above * threshold
+        needed = threshold * (1 + int(self.reset == "subtract warily") * was_above)
+        fired = v > needed if self.strict else v >= needed
+        taken = {"value": v, "subtract": threshold, "subtract warily": threshold}.get(self.reset, 0.0)
+        return fired * self.height, (v - fired * taken, current)
+
+
+def _kinds(module: nn.Module, package: str) -> set[str]:
+    """The names of the classes of a package that a module is an instance of."""
+    return {kind.__name__ for kind in type(module).__mro__ if kind.__module__.partition(".")[0] == package}
+
+
+def is_neuron(module: nn.Module) -> bool:
+    in_jelly = any(
+        kind.__module__.startswith("spikingjelly.") and ".neuron" in kind.__module__
+        for kind in type(module).__mro__
+    )
+    return isinstance(module, LIF) or in_jelly or "SpikingNeuron" in _kinds(module, "snntorch")
+
+
+def is_spiking(model: nn.Module) -> bool:
+    return any(is_neuron(m) or isinstance(m, BinaryActivation | QuantisedLinear) for m in model.modules())
+
+
+def takes_all_steps(neuron: nn.Module) -> bool:
+    return isinstance(neuron, LIF) or getattr(neuron, "step_mode", "s") == "m"
+
+
+def dynamics(neuron: Any) -> Dynamics:
+    if isinstance(neuron, LIF):
+        how = neuron.conventions
+        reset: Any = how.reset
+        return Dynamics(*neuron.constants(), reset, how.fires_when == ">", neuron.input_gain, how.levels)
+    if _kinds(neuron, "spikingjelly") & {"IFNode", "LIFNode", "ParametricLIFNode"}:
+        return _from_spikingjelly(neuron)
+    if _kinds(neuron, "snntorch") & {"Leaky", "Synaptic"}:
+        return _from_snntorch(neuron)
+    raise UnsupportedError(
+        "the neurons that convert are IFNode, LIFNode, ParametricLIFNode, Leaky, Synaptic and those of "
+        "neuro.layers"
+    )
+
+
+def _from_spikingjelly(neuron: Any) -> Dynamics:
+    """It starts at v_reset, leaks towards it and returns to it, so voltages are counted from there."""
+    leak = neuron.w.sigmoid() if hasattr(neuron, "w") else 1 / getattr(neuron, "tau", torch.inf)
+    return Dynamics(
+        1 - leak,
+        neuron.v_threshold - (neuron.v_reset or 0),
+        "subtract" if neuron.v_reset is None else "value",
+        gain=leak if getattr(neuron, "decay_input", False) else 1.0,
+    )
+
+
+def _from_snntorch(neuron: Any) -> Dynamics:
+    if neuron.inhibition or neuron.state_quant:
+        raise UnsupportedError("inhibition and state_quant have no spiking form here")
+    is_late = getattr(neuron, "reset_delay", True)
+    resets: tuple[Reset, ...] = ("subtract late" if is_late else "subtract warily", "value", "none")
+    return Dynamics(
+        neuron.beta.clamp(0, 1),
+        neuron.threshold,
+        resets[int(neuron.reset_mechanism_val)],
+        strict=True,
+        current_decay=neuron.alpha.clamp(0, 1) if hasattr(neuron, "alpha") else None,
+        height=getattr(neuron, "graded_spikes_factor", 1.0),
+    )
+
+
+@contextmanager
+def at_rest(model: nn.Module) -> Iterator[None]:
+    """Start the libraries' neurons from rest, and give them back their own state afterwards."""
+    kept: list[tuple[Any, str, Any]] = []
+    for module in model.modules():
+        if "MemoryModule" in _kinds(module, "spikingjelly"):
+            jelly: Any = module
+            fresh = {name: jelly._memories_rv.get(name) for name in jelly._memories}
+        elif _kinds(module, "snntorch"):
+            fresh = {name: torch.zeros(0) for name in _SNNTORCH_STATE if hasattr(module, name)}
+        else:
+            continue
+        for name, value in fresh.items():
+            kept.append((module, name, getattr(module, name)))
+            setattr(module, name, value.clone() if isinstance(value, Tensor) else value)
+    try:
+        yield
+    finally:
+        for module, name, value in kept:
+            setattr(module, name, value)

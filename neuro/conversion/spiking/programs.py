@@ -1,0 +1,112 @@
+"""The elementwise nodes of a spiking model's graph as steps of a neuron program, which may have memory."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from neuro.conversion import elementwise
+from neuro.conversion.drafts import Draft, Fixed
+from neuro.conversion.nodes import Add, Affine, Multiply, Node
+from neuro.conversion.spiking.nodes import Neuron, OnGrid, RunningSum, Stairs
+from neuro.conversion.spiking.signals import ROUNDED, STATE_ROOM, WIDEST_SUM, Signals
+from neuro.layers import grid
+from neuro.network.codes import Graded
+from neuro.network.operators import ELEMENTWISE, Bounds
+from neuro.network.tracing import Value
+
+
+def lower(node: Node, signals: Signals, x: Fixed, *others: Fixed) -> Fixed:
+    home, y = x.home, (*others, x)[0]
+    match node:
+        case Affine() if (
+            x.whole and node.scale[0] > 0 and node.scale.min() == node.scale.max() and not node.shift.any()
+        ):
+            return replace(x, scale=x.scale * float(node.scale[0]))
+        case Affine():
+            return x.affine(*(home.by_neuron(own.double().numpy()) for own in (node.scale, node.shift)))
+        case Add() if x.whole and y.whole and x.scale == y.scale:
+            return replace(x, value=x.value + y.value, whole=ELEMENTWISE["add"].bounds(x.whole, y.whole))
+        case Add():
+            return total(signals, node, x, y)
+        case Multiply() if x.whole and y.whole:
+            whole = ELEMENTWISE["multiply"].bounds(x.whole, y.whole)
+            return Fixed(home, x.value * y.value, x.scale * y.scale, whole=whole)
+        case OnGrid():
+            return x if x.whole and not x.scale % grid.PAYLOAD_UNIT else signals.as_state(x, grid.UNIT)
+        case Stairs():
+            return Fixed(
+                home, _stairs(node, x.as_state(grid.UNIT)), 1.0, whole=(node.lowest, node.edges[-1][1])
+            )
+        case Neuron():
+            return _neuron(node, signals, x)
+        case RunningSum():
+            term = x if x.whole else signals.as_state(x, signals.state_unit(node))
+            before, keep = home.memory(2**WIDEST_SUM)
+            return Fixed(home, keep(before + term.value), term.scale, whole=summed(x.whole, home.steps))
+    return elementwise.lower(node, signals, x, *others)
+
+
+def total(signals: Signals, node: Node, a: Fixed, b: Fixed) -> Fixed:
+    unit = signals.state_unit(node)
+    return signals.as_state(Fixed(a.home, a.in_steps(unit) + b.in_steps(unit), unit), unit)
+
+
+def summed(whole: Bounds | None, terms: int) -> Bounds | None:
+    """The range of a sum of up to so many."""
+    return whole and (min(whole[0], 0) * terms, whole[1] * terms)
+
+
+def _neuron(node: Neuron, signals: Signals, x: Fixed) -> Fixed:
+    precision = ROUNDED if node.on_grid else signals.precision
+    reach = STATE_ROOM * max(signals.largest(node), float(node.threshold.abs().max()))
+    unit = grid.UNIT if node.on_grid else 2.0 ** math.ceil(math.log2(reach) + 1 - precision.state)
+    currents = x.in_steps(unit).saturate(Graded(precision.state).limit)
+    value = _step(node, x.home, currents, unit, precision.gain, 2 ** min(precision.state + 7, WIDEST_SUM) - 1)
+    return (
+        Fixed(x.home, value, 1.0, whole=(0, node.levels))
+        if node.gives == "spikes"
+        else Fixed(x.home, value, unit)
+    )
+
+
+def _step(node: Neuron, home: Draft, x: Value, unit: float, fraction: int, limit: int) -> Value:
+    """`x` is in steps of `unit`, decays have `fraction` bits, and what is kept saturates at `limit`."""
+
+    def numbers(values: Tensor, step: float) -> Value:
+        whole = np.floor(values.numpy() / step + 0.5)
+        same = (whole == whole[0]).all()
+        return home.trace.constant(int(whole[0])) if same else home.trace.parameter(home.by_neuron(whole))
+
+    def faded(kept: Value, decay: Tensor) -> Value:
+        return kept if (decay == 1).all() else (kept * numbers(decay, 2.0**-fraction)).shift_round(fraction)
+
+    if node.current_decay is not None:
+        current, keep = home.memory(limit)
+        keep(x := faded(current, node.current_decay) + x)
+    (before, keep), threshold = home.memory(limit), numbers(node.threshold, unit)
+    least = threshold + 1 if node.strict else threshold
+    v = faded(before, node.decay) + x
+    if node.reset == "subtract late":
+        v = before.if_less(least, v, v - threshold)
+    elif node.reset == "subtract warily":
+        least = before.if_less(least, least, least + threshold)
+    spikes = v.if_less(least, 0, 1)
+    for level in range(2, node.levels + 1):
+        spikes = v.if_less(threshold * level, spikes, level)
+    after = v
+    if node.reset == "value":
+        after = v.if_less(least, v, 0)
+    elif node.reset in ("subtract", "subtract warily"):
+        after = v - spikes * threshold if node.levels > 1 else v.if_less(least, v, v - threshold)
+    keep(after)
+    return {"spikes": spikes, "before": v, "after": after}[node.gives]
+
+
+def _stairs(node: Stairs, x: Value) -> Value:
+    level: Value | int = node.lowest
+    for edge, above in node.edges:
+        level = x.if_less(x.trace.constant(round(edge / grid.UNIT)), level, above)
+    assert isinstance(level, Value)
+    return level

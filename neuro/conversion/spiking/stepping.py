@@ -1,0 +1,97 @@
+"""Finds how many time steps a model runs, and gives a loop over time to a model that has none."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from neuro.conversion.export import Call, first_tensor, run_source
+from neuro.conversion.options import MOST_STEPS
+from neuro.conversion.spiking import libraries
+from neuro.errors import ConversionError, InputError
+
+
+class Looped(nn.Module):
+    """Calls a model once for each step, and stacks its outputs.
+
+    An input of `[steps, B, ...]` gives it a step at a time. Any other is given whole in every step.
+    """
+
+    def __init__(self, model: nn.Module, steps: int, by_step: bool) -> None:
+        super().__init__()
+        self.model, self.steps, self.by_step = model, steps, by_step
+
+    def forward(self, x: Tensor, *others: Any, **named: Any) -> Tensor:
+        frames = x.unbind() if self.by_step else [x] * self.steps
+        return torch.stack([first_tensor(self.model(frame, *others, **named)) for frame in frames])
+
+
+class Stepped(NamedTuple):
+    """A model that runs all its `steps` in one call."""
+
+    model: nn.Module
+    steps: int
+
+    def run(self, call: Call) -> Tensor:
+        with libraries.at_rest(self.model):
+            return run_source(self.model, call)
+
+    def own(self, call: Call) -> Call:
+        """A call of the user's model as one of this."""
+        return replace(call, positional=max(call.positional, 1)) if isinstance(self.model, Looped) else call
+
+    def path(self, name: str) -> str:
+        """As the user's own model spells it."""
+        return name.partition(".")[2] if isinstance(self.model, Looped) else name
+
+
+def stepped(model: nn.Module, call: Call, steps: int | None) -> Stepped:
+    """`steps` is for a model whose loop over time is its caller's."""
+    if steps and _has_frames(model, call, steps):
+        return Stepped(Looped(model, steps, by_step=True), steps)
+    own, single_calls = _count(model, call)
+    if steps and single_calls:
+        return Stepped(Looped(model, steps, by_step=False), steps)
+    if single_calls:
+        raise ConversionError(
+            "The model's neurons take one time step in each call, and it has no loop over time. Give the "
+            "number of steps to run it for, as steps=8 in Python or convert.steps in an experiment."
+        )
+    if steps not in (None, own):
+        raise InputError(f"steps is {steps}, but the model runs {own} by itself. Leave it out.")
+    if own > MOST_STEPS:
+        raise ConversionError(f"The model runs {own} time steps, and at most {MOST_STEPS} convert.")
+    return Stepped(model, own)
+
+
+def _count(model: nn.Module, call: Call) -> tuple[int, bool]:
+    """The steps of one call, and whether that is one call of neurons which take a step at a time."""
+    whole: list[int] = []
+    calls: Counter[nn.Module] = Counter()
+
+    def count(neuron: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if libraries.takes_all_steps(neuron):
+            whole.extend(x.shape[0] for x in inputs[:1] if isinstance(x, Tensor) and x.ndim)
+        else:
+            calls[neuron] += 1
+
+    with ExitStack() as hooks:
+        for neuron in filter(libraries.is_neuron, model.modules()):
+            hooks.enter_context(neuron.register_forward_pre_hook(count))
+        Stepped(model, 1).run(call)
+    steps = min((*whole, *calls.values()), default=1)
+    return steps, steps == 1 and bool(calls)
+
+
+def _has_frames(model: nn.Module, call: Call, steps: int) -> bool:
+    name, x = next(iter(call.tensors.items()))
+    if x.ndim < 3 or len(x) != steps:
+        return False
+    frame = Call(call.arguments | {name: x[0]}, call.positional)
+    try:
+        return _count(model, frame)[1] and Stepped(model, 1).run(frame).shape[0] == x.shape[1]
+    except InputError:
+        return False

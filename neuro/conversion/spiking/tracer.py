@@ -1,0 +1,204 @@
+"""Watches one call of a spiking model, operator by operator, and builds its graph.
+
+Neurons and quantised layers are taken whole, by their modules. Everything else is followed as ATen operators.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from neuro.conversion.export import first_tensor
+from neuro.conversion.faults import Fault
+from neuro.conversion.nodes import Node
+from neuro.conversion.spiking import elementwise, leaves, nodes, products, reductions
+from neuro.conversion.spiking.addresses import MEAN_STEP, Shadows, View
+from neuro.conversion.spiking.builder import Builder
+from neuro.conversion.spiking.stepping import Stepped
+from neuro.conversion.tracing.rules import SHAPE_ONLY, TABULATED
+from neuro.conversion.tracing.traced import UnsupportedError
+from neuro.network.signature import Padding
+
+RULES: dict[str, Callable[..., View]] = {
+    "_adaptive_avg_pool2d": partial(reductions.adaptive_pool, "mean"),
+    "_log_softmax": partial(elementwise.softmax, True),
+    "_softmax": partial(elementwise.softmax, False),
+    "adaptive_max_pool2d": partial(reductions.adaptive_pool, "max"),
+    "add": elementwise.add,
+    "addmm": products.add_product,
+    **dict.fromkeys(("amax", "max"), partial(reductions.total, "max")),
+    "avg_pool2d": reductions.average_pool,
+    **dict.fromkeys(("bitwise_not", "logical_not"), elementwise.invert),
+    **dict.fromkeys(("bmm", "mm"), products.product),
+    "convolution": products.convolution,
+    "div": elementwise.divide,
+    "masked_fill": elementwise.masked_fill,
+    **dict.fromkeys(("max_pool2d", "max_pool2d_with_indices"), reductions.max_pool),
+    "mean": partial(reductions.total, "mean"),
+    "mul": elementwise.multiply,
+    **dict.fromkeys(("native_batch_norm", "_native_batch_norm_legit_no_training"), elementwise.batch_norm),
+    "native_layer_norm": elementwise.layer_norm,
+    "neg": partial(elementwise.multiply, b=-1),
+    "rsub": lambda graph, a, b, alpha=1: elementwise.subtract(graph, b, a, alpha),
+    "sub": elementwise.subtract,
+    "sum": partial(reductions.total, "sum"),
+    "tril": elementwise.lower_triangle,
+}
+_CURVES = TABULATED | {"gelu", "relu", "sigmoid", "silu", "tanh"}
+_NO_WORK = SHAPE_ONLY | {"_unsafe_view", "empty_like", "rand_like", "randn_like"}
+# These move numbers without changing them, so they are run on the addresses.
+_COPIES = frozenset({"cat", "clone", "copy", "flip", "index", "index_select", "repeat", "roll", "stack"})
+_RANDOM = "if it draws input spikes, do that outside the model and give it the spikes"
+_HINTS = dict.fromkeys(("bernoulli", "ge", "gt", "le", "lt"), _RANDOM) | {
+    "_local_scalar_dense": "Python may not read the activations"
+}
+
+
+class StoppedError(BaseException):
+    """Tracing cannot go on. The model's own `except Exception` must not catch this."""
+
+
+class Tracer(TorchDispatchMode):
+    """Stops at the first operator that it cannot get past.
+
+    Attributes:
+        largest: The largest magnitude seen in the nodes of each name and kind, which outlive passes.
+        padding: What the model takes for padding among its ids, once it has shown that.
+        progress: The operators followed so far.
+    """
+
+    def __init__(self, stepped: Stepped, tokens: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.graph, self.shadows = Builder(stepped.steps, tokens), Shadows()
+        self.largest: dict[tuple[str, type[Node]], float] = defaultdict(float)
+        self.faults: list[Fault] = []
+        self.padding: Padding | None = None
+        self.progress = 0
+        self._stepped, self._leaves = stepped, leaves.Leaves(self.graph)
+        self._paths: list[str] = []
+        self._paused = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would import its compiler, which takes seconds, only to keep it out."""
+        return False
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name, module in self._stepped.model.named_modules():
+                path = self._stepped.path(name)
+                stack.enter_context(module.register_forward_pre_hook(partial(self._enter, path)))
+                stack.enter_context(module.register_forward_hook(self._leave, with_kwargs=True, prepend=True))
+            stack.enter_context(leaves.with_scores(self._stepped.model))
+            stack.enter_context(self)
+            yield
+
+    def _enter(self, path: str, module: nn.Module, _: object) -> None:
+        self._paths.append(path)
+        self._paused += leaves.is_leaf(module)
+
+    def _leave(self, module: nn.Module, args: tuple[Any, ...], named: dict[str, Any], output: Any) -> None:
+        x = next(iter((*args, *named.values())), None)
+        if leaves.is_leaf(module) and self._paused == 1 and self.shadows.knows(x):
+            assert isinstance(x, Tensor)
+            outputs = output if isinstance(output, tuple) else (output,)
+            with self._blaming(type(module).__name__):
+                views = self._leaves.views(module, self.shadows.view(x), x, outputs)
+                for value, view in zip(outputs, views, strict=True):
+                    self._write(value, view, x)
+        self._paused -= leaves.is_leaf(module)
+        self._paths.pop()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__.removesuffix("_")
+        is_quiet = self._paused or func.is_view or name in _NO_WORK or torch.Tag.inplace_view in func.tags
+        if is_quiet or not any(map(self.shadows.knows, tree_leaves((args, kwargs)))):
+            return func(*args, **kwargs)
+        with self._blaming(name):
+            if name in _COPIES or name == "_to_copy":
+                return self._copy(name, func, args, kwargs)
+            view = self._apply(name, func, *tree_map_only(Tensor, self._as_view, (args, kwargs)))
+            result = func(*args, **kwargs)
+            if view.shape.numel() != (first := first_tensor(result)).numel():
+                raise UnsupportedError("its windows may not hang over the edge, as with ceil_mode")
+            self._write(first, view, first)
+            for other in tree_leaves(result)[1:]:  # such as where each maximum was
+                self.shadows.fill(other, nodes.Opaque(name, (), 1))
+        return result
+
+    def _as_view(self, x: Tensor) -> Tensor | View:
+        return self.shadows.view(x) if self.shadows.knows(x) else x
+
+    def _copy(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        if name.startswith("index") and any(map(self.shadows.knows, tree_leaves(args[1:]))):
+            raise UnsupportedError("what it picks may not depend on the input")
+        if name in ("_to_copy", "copy"):
+            source = args[name == "copy"]
+            is_real = source.is_floating_point() and self.shadows.knows(source)
+            if (
+                is_real
+                and not result.is_floating_point()
+                and not isinstance(self.shadows.view(source).node, nodes.Mask)
+            ):
+                raise UnsupportedError("it changes from real to whole numbers")
+            self.shadows.of(result).copy_(self.shadows.of(source))
+        elif result.numel():
+            self.shadows.of(result).copy_(
+                func(tree_map_only(Tensor, self.shadows.of, args[0]), *args[1:], **kwargs)
+            )
+        return result
+
+    def _apply(self, name: str, func: Any, args: Any, kwargs: Any) -> View:
+        views = [x for x in tree_leaves(args) if isinstance(x, View)]
+        if name == "embedding" and isinstance(args[0], Tensor):
+            return leaves.lookup(self.graph, args[1], args[0])
+        if (
+            name in ("eq", "ne", "gt")
+            and isinstance(views[0].node, nodes.Ids | nodes.Mask)
+            and len(views) == 1
+        ):
+            return self._compare(name, *args)
+        if any(isinstance(x.node, nodes.Ids) for x in views):
+            raise UnsupportedError("whole numbers may only be looked up, or compared with the id of padding")
+        if name in _CURVES:
+            return elementwise.curve(name, getattr(torch.ops.aten, name), self.graph, *args, **kwargs)
+        if name in RULES:
+            return RULES[name](self.graph, *args, **kwargs)
+        if torch.Tag.pointwise not in func.tags or name in _HINTS:
+            raise UnsupportedError(_HINTS.get(name, ""))
+        self.faults.append(
+            Fault(name, self.graph.path)
+        )  # it stands aside, so that those after it are checked
+        return views[0]
+
+    def _compare(self, name: str, x: View, value: Any) -> View:
+        if isinstance(x.node, nodes.Mask):
+            return x if (name == "eq") == bool(value) else elementwise.invert(self.graph, x)
+        if name == "gt" and value != 0:
+            raise UnsupportedError("ids may only be compared with that of padding")
+        self.padding = Padding(x.node.name, int(value), "padding")
+        return x.then(self.graph.node(nodes.Mask, (), 1, name != "eq"))
+
+    def _write(self, x: Tensor, view: View, sized_like: Tensor) -> None:
+        self.shadows.write(x, view)
+        size = max(float(own.abs().max()) for own in (x.float(), sized_like.float()))
+        key = view.node.name, type(view.node)
+        self.largest[key] = max(self.largest[key], size * (self.graph.steps if view.is_at(MEAN_STEP) else 1))
+        self.progress += 1
+
+    @contextmanager
+    def _blaming(self, operator: str) -> Iterator[None]:
+        self.graph.path = self._paths[-1]
+        try:
+            yield
+        except UnsupportedError as reason:
+            self.faults.append(Fault(operator, self.graph.path, str(reason)))
+            raise StoppedError from None

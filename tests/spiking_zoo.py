@@ -1,0 +1,125 @@
+"""Small models as users of SpikingJelly and snnTorch write them."""
+
+import snntorch
+import torch
+from spikingjelly.activation_based import functional, layer, neuron
+from torch import nn
+
+STEPS, WIDTH, HEADS = 4, 16, 2
+
+
+def settled(model, batch):
+    """In eval mode, with the statistics of a batch in its norms, so that every layer fires."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.momentum = None
+            nn.init.uniform_(module.weight, 1, 2)
+            nn.init.uniform_(module.bias, 0, 0.5)
+    with torch.no_grad():
+        model.train()(*(batch if isinstance(batch, tuple) else (batch,)))
+    functional.reset_net(nn.ModuleList(m for m in model.modules() if isinstance(m, neuron.BaseNode)))
+    return model.eval()
+
+
+def spikes_by_module(model, kind, *inputs):
+    """The output, and what each neuron module sent, with the time steps first."""
+    sent, hooks = {}, []
+    for name, module in model.named_modules():
+        if isinstance(module, kind):
+            keep = sent.setdefault(name, []).append
+            hooks.append(
+                module.register_forward_hook(
+                    lambda _, __, y, keep=keep: keep(y[0] if type(y) is tuple else y)
+                )
+            )
+    with torch.no_grad():
+        output = model(*inputs)
+    for hook in hooks:
+        hook.remove()
+    functional.reset_net(nn.ModuleList(m for m in model.modules() if isinstance(m, neuron.BaseNode)))
+    return output, {name: torch.stack(own) if len(own) > 1 else own[0] for name, own in sent.items()}
+
+
+class JellyUnit(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.linear, self.norm = layer.Linear(inputs, outputs), nn.BatchNorm1d(outputs)
+        self.lif = neuron.LIFNode(tau=2.0, v_threshold=0.6, detach_reset=True)
+
+    def forward(self, x):
+        steps, samples, tokens, _ = x.shape
+        x = self.norm(self.linear(x).flatten(0, 1).transpose(-1, -2)).transpose(-1, -2)
+        return self.lif(x.reshape(steps, samples, tokens, -1).contiguous())
+
+
+class JellySpikformer(nn.Module):
+    """In multi-step mode: a convolutional stem, one block, and a head on the mean."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(
+            layer.Conv2d(3, 8, 3, padding=1, bias=False), layer.BatchNorm2d(8), neuron.ParametricLIFNode(),
+            layer.MaxPool2d(3, 2, 1),
+            layer.Conv2d(8, WIDTH, 3, padding=1), layer.BatchNorm2d(WIDTH), neuron.IFNode(v_reset=None),
+            layer.MaxPool2d(2),
+        )  # fmt: skip
+        self.position = nn.Sequential(
+            layer.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=2),
+            layer.BatchNorm2d(WIDTH),
+            neuron.LIFNode(v_reset=0.25),
+        )
+        self.qkv, self.mixed = JellyUnit(WIDTH, 3 * WIDTH), neuron.LIFNode(v_threshold=0.5)
+        self.project = JellyUnit(WIDTH, WIDTH)
+        self.mlp = nn.Sequential(JellyUnit(WIDTH, 2 * WIDTH), JellyUnit(2 * WIDTH, WIDTH))
+        self.head = nn.Linear(WIDTH, 5)
+        functional.set_step_mode(self, "m")
+
+    def forward(self, images):
+        x = self.stem(images.unsqueeze(0).repeat(STEPS, 1, 1, 1, 1))
+        x = (x + self.position(x)).flatten(-2).transpose(-1, -2)
+        q, k, v = (z.unflatten(-1, (HEADS, -1)).transpose(2, 3) for z in self.qkv(x).chunk(3, dim=-1))
+        mixed = ((q @ k.transpose(-2, -1)) * 0.375) @ v
+        x = x + self.project(self.mixed(mixed.transpose(2, 3).flatten(-2)))
+        x = x + self.mlp(x)
+        return self.head(x.mean(2).mean(0))
+
+
+class SnnSpikformer(nn.Module):
+    """With a loop over time and explicit state. It pools before its neurons, and takes Kᵀ V first."""
+
+    NEURONS = ("stem", "q", "k", "v", "mixed", "project", "hidden", "out")
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.conv_norm = nn.Conv2d(3, WIDTH, 3, padding=1), nn.BatchNorm2d(WIDTH)
+        self.positions = nn.Parameter(0.3 * torch.randn(9, WIDTH))
+        sizes = dict.fromkeys(("q", "k", "v", "project"), (WIDTH, WIDTH))
+        sizes |= {"hidden": (WIDTH, 2 * WIDTH), "out": (2 * WIDTH, WIDTH)}
+        self.layers = nn.ModuleDict(
+            {
+                name: nn.Sequential(nn.Conv1d(*size, 1), nn.BatchNorm1d(size[1]))
+                for name, size in sizes.items()
+            }
+        )
+        self.lif = nn.ModuleDict({name: snntorch.Leaky(beta=0.8) for name in self.NEURONS})
+        self.lif["k"] = snntorch.Leaky(beta=0.7, reset_mechanism="zero")
+        self.lif["v"] = snntorch.Leaky(beta=torch.rand(WIDTH, 1), threshold=0.6, reset_delay=False)
+        self.head = nn.Linear(WIDTH, 5)
+
+    def forward(self, images):
+        voltages = {name: lif.init_leaky() for name, lif in self.lif.items()}
+
+        def fire(name, x):
+            x = self.layers[name](x) if name in self.layers else x
+            spikes, voltages[name] = self.lif[name](x, voltages[name])
+            return spikes
+
+        total = 0
+        for _ in range(STEPS):
+            x = nn.functional.max_pool2d(self.conv_norm(self.conv(images)), 4).flatten(2)
+            x = fire("stem", x + self.positions.T - 2)
+            q, k, v = (fire(name, x).unflatten(1, (HEADS, -1)).mT for name in "qkv")
+            x = x + fire("project", fire("mixed", (q @ (0.125 * k.mT @ v)).mT.flatten(1, 2)))
+            x = x + fire("out", fire("hidden", x))
+            total += self.head(x.mean(dim=2))
+        return total / STEPS
