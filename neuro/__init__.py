@@ -8,7 +8,7 @@ from neuro.errors import NeuroError
 if TYPE_CHECKING:
     from neuro.api import convert, estimate, from_nir, generate, load, program, simulate, to_nir
     from neuro.experiment.bench import Bench
-    from neuro.experiment.runner import run
+    from neuro.experiment.runner import run, train
     from neuro.network.circuit.loihi import LoihiLIF
     from neuro.network.circuit.loihi_rule import LoihiRule
     from neuro.network.circuit.models import IF, LIF, AdaptiveLIF, Integrator
@@ -24,14 +24,14 @@ __all__ = [
     "IF", "LIF", "STDP", "AdaptiveLIF", "Bench", "Convolution", "ErrorDriven", "Integrator", "Limits",
     "LoihiLIF", "LoihiRule", "Network", "NeuroError", "Neuron", "Poisson", "Pooling", "RewardSTDP",
     "SigmaDelta", "SpikeList", "TripletSTDP", "convert", "estimate", "from_nir", "generate", "load",
-    "program", "run", "simulate", "to_nir",
+    "program", "run", "simulate", "to_nir", "train",
 ]  # fmt: skip
 
 # Imported on first use, so that the command line starts at once.
 _HOMES = {
     "api": ("convert", "estimate", "from_nir", "generate", "load", "program", "simulate", "to_nir"),
     "experiment.bench": ("Bench",),
-    "experiment.runner": ("run",),
+    "experiment.runner": ("run", "train"),
     "network.circuit.loihi": ("LoihiLIF",),
     "network.circuit.loihi_rule": ("LoihiRule",),
     "network.circuit.models": ("IF", "LIF", "AdaptiveLIF", "Integrator"),
@@ -48,6 +48,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("neuro-sim")
+    if name == "layers":
+        return import_module("neuro.layers")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"neuro.{home}"), name)

@@ -29,6 +29,25 @@ def run(
 
 
 @app.command()
+def train(
+    experiment: ExperimentName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/NAME]")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Train an experiment's model, or go on from its checkpoint, and then run it."""
+    with mistakes_exit():
+        read = read_experiment(experiment, settings)
+        from neuro.experiment import runner
+        from neuro.report import terminal
+        from neuro.report.progress import Progress
+
+        out = out or runner.default_folder(read)
+        terminal.show(runner.execute_training(read, out, Progress()), out)
+
+
+@app.command()
 def convert(
     experiment: ExperimentName,
     out: Annotated[

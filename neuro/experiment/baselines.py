@@ -31,7 +31,7 @@ class Baselines:
         self._lengths: Counter[int] = Counter()
 
     def add(self, run: PipelineRun) -> None:
-        self._products = products = run.network.products
+        self._products = products = run.network.on_gpu
         self._lengths.update(run.lengths.tolist())
         for baseline, by_batch in self._ledgers.items():
             for precision, ledger in _priced(baseline, products, run.lengths):

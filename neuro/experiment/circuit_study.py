@@ -33,6 +33,10 @@ class CircuitStudy:
         self.bench = Bench(self.settings.seed, self._bill)
         self._announce: Callable[[str], None] = lambda _: None
         experiment.refuse_overrides(("convert", "calibration"), "this network is already spiking")
+        for section in ("baseline_model", "adapt"):
+            if experiment.section(section):
+                with experiment.document.blame(section):
+                    raise InputError(f"{section} goes with a model that is to be converted. Remove it.")
         self._data = data.read_section(experiment, "data") if self.settings.data else None
         if self._data is not None and not isinstance(self._data, data.Arrays):
             with experiment.document.blame("data", "path"):

@@ -28,20 +28,22 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class ModelSpec:
-    """An experiment's `model` section, filled in from a description if it names one."""
+    """An experiment's `model`, or another section like it, filled in from a description if it names one."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        document, self.model = experiment.document, experiment.settings.model
+    def __init__(self, experiment: Experiment, *section: str) -> None:
+        is_main, section = not section, section or ("model",)
+        document = experiment.document
+        self.model: Model = experiment.section(*section)
         self.title = Path(self.model.source).name.removesuffix(".yaml") or self.model.source
         self._origin: dict[str, tuple[Document, Key]] = {
-            key: (document, ("model", key)) for key in Model.model_fields
+            key: (document, (*section, key)) for key in Model.model_fields
         }
         if self.model.source in bundled.names("models") or self.model.source.lower().endswith(
             (".yaml", ".yml")
         ):
             with self._blame("source"):
                 description = Document.read(
-                    bundled.find("models", self.model.source, document.base(("model", "source")))
+                    bundled.find("models", self.model.source, document.base((*section, "source")))
                 )
             described = description.validate(ModelDescription).model_dump(
                 include=set(Model.model_fields), exclude_none=True
@@ -55,7 +57,9 @@ class ModelSpec:
             self.title += f" (block{'s' * (len(layers) > 1)} {', '.join(map(str, layers))})"
         with self._blame("source"):
             self.kind = self._kind()
-        self.is_circuit = self._is_circuit(has_calibration=experiment.settings.calibration is not None)
+        self.is_circuit = self._is_circuit(
+            has_calibration=not is_main or experiment.settings.calibration is not None
+        )
         for key, (kind, form) in _KEYS_OF_ONE_KIND.items():
             if getattr(self.model, key) is not None and self.kind != kind:
                 with self._blame(key):
@@ -93,10 +97,19 @@ class ModelSpec:
             source.labels = label_names(source.module)
             source.max_tokens = getattr(config, "max_position_embeddings", None)
             source.revision = getattr(config, "_commit_hash", None)
+        time = source.network and source.network.signature.time
+        source.time_first = bool(self.model.time_first or (time and time[0] == 0))
         source.task = self.model.task or source.task or pretrained.task(source.module)
         if source.module is not None:
             self._adapt(source)
         return source
+
+    def load_module(self, seed: int) -> Source:
+        """A teacher or a baseline, which must be a torch model."""
+        if self.is_circuit or self.kind == "network":
+            with self._blame("source"):
+                raise InputError("this must be a torch model, not a spiking network's file.")
+        return self.load(seed)
 
     def _adapt(self, source: Source) -> None:
         from neuro.experiment import hooks

@@ -82,7 +82,7 @@ class NeuroBench:
         for population in network.populations:
             name = population.name
             for sent in network.spiking(name):
-                levels = timetable.on(sent, timetable.in_use(population))
+                levels = timetable.fired_into(sent, timetable.in_use(population))
                 self._outputs[name] += int(levels.sum()) * network.code(sent.source).ticks
             if synapses := network.synapses(name):
                 code, counts = network.code(synapses.source), run.activity.layers[name]

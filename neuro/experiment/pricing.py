@@ -1,6 +1,5 @@
 """An experiment's devices, and their ledgers as batches stream past."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,9 +75,7 @@ class Pricing:
 
     def _add(self, target: Chip, run: mapper.AnyRun, threads: int, samples: int | None = None) -> Ledger:
         ledger = chip.estimate(run, target, threads, self._plan, self.guide)
-        if samples is not None:
-            in_stream = ledger.saturated and replace(ledger.saturated, samples=samples)
-            ledger = replace(ledger, samples=samples, saturated=in_stream)
+        ledger = ledger if samples is None else ledger.standing_for(samples)
         _accumulate(self._on_chips, target, ledger)
         return ledger
 

@@ -10,7 +10,6 @@ from neuro.engine.run import PipelineRun
 from neuro.experiment.schema import Task
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, positions
-from neuro.network.readout import as_rows
 
 SHORT_PROMPT = 16
 _NUMBERS_AT_ONCE = 2**20
@@ -26,8 +25,8 @@ class Quality:
 
     def add_run(self, run: PipelineRun, tokens: Tokens, source: Array | None, labels: Array | None) -> None:
         """`source` is the float model's output, in its own shape."""
-        found = as_rows(run.output, run.network.readout.axes, tokens)
-        expected = None if source is None else as_rows(source, run.network.readout.axes, tokens)
+        found = run.network.readout.as_rows(run.output, tokens)
+        expected = None if source is None else run.network.readout.as_rows(source, tokens)
         places, at_once = positions(tokens.lengths), max(_NUMBERS_AT_ONCE // found.shape[1], 1)
         for rows in (slice(start, start + at_once) for start in range(0, len(found), at_once)):
             spiking, source = found[rows], None if expected is None else expected[rows]

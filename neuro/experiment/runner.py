@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from neuro import api
+from neuro.engine import stages
 from neuro.engine.heap import return_freed_memory
 from neuro.engine.run import Activity
 from neuro.engine.threads import thread_count
-from neuro.errors import blame
+from neuro.errors import InputError, blame
 from neuro.experiment import circuit_runner, generation
+from neuro.experiment.adaptation import Adaptation
 from neuro.experiment.analog import Ageing
 from neuro.experiment.circuit_study import CircuitStudy
 from neuro.experiment.clock import Clock
@@ -23,7 +25,9 @@ from neuro.experiment.provenance import FORMAT, provenance
 from neuro.experiment.quality import Quality
 from neuro.experiment.schema import Experiment
 from neuro.experiment.study import Study
+from neuro.experiment.training import TrainingStudy
 from neuro.files.atomic import require_writable
+from neuro.network.arrays import Array
 from neuro.network.network import Network
 from neuro.network.pipeline import Pipeline
 from neuro.network.storage import require_replaceable
@@ -49,12 +53,41 @@ def run(
     return execute(read, default_folder(read) if out is None else Path(out), Progress(visible=False))
 
 
+def train(
+    experiment: str | PathLike[str],
+    out: str | PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+) -> Result:
+    """Train an experiment's model as its `train` section says, and then do as `run` does.
+
+    A checkpoint of the same run in `out` is gone on from.
+    """
+    read = Experiment.read(experiment if isinstance(experiment, str) else Path(experiment), overrides or {})
+    return execute_training(read, default_folder(read) if out is None else Path(out), Progress(visible=False))
+
+
+def execute_training(experiment: Experiment, out: Path, progress: Progress) -> Result:
+    return _convert_and_run(
+        TrainingStudy(experiment, ModelSpec(experiment), out, progress), Clock(), out, progress
+    )
+
+
+def _untrained(experiment: Experiment) -> ModelSpec:
+    if experiment.settings.train:
+        with experiment.document.blame("train"):
+            raise InputError(
+                "only `neuro-sim train` trains. Use that, or leave it out with --set train=null."
+            )
+    return ModelSpec(experiment)
+
+
 def default_folder(experiment: Experiment) -> Path:
     return Path("results") / experiment.name
 
 
 def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
-    model, clock = ModelSpec(experiment), Clock()
+    model, clock = _untrained(experiment), Clock()
     if model.is_circuit:
         return circuit_runner.execute(CircuitStudy(experiment, model, clock), out, progress)
     return _convert_and_run(Study(experiment, model), clock, out, progress)
@@ -62,7 +95,7 @@ def execute(experiment: Experiment, out: Path, progress: Progress) -> Result:
 
 def network_of(experiment: Experiment, out: Path, progress: Progress) -> Network:
     """An experiment's spiking network, if it can be saved as `out`."""
-    model = ModelSpec(experiment)
+    model = _untrained(experiment)
     study = CircuitStudy(experiment, model, Clock()) if model.is_circuit else Study(experiment, model)
     require_writable(out.parent)
     require_replaceable(out)
@@ -72,18 +105,27 @@ def network_of(experiment: Experiment, out: Path, progress: Progress) -> Network
 
 def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) -> Result:
     require_writable(out)
+    adaptation = Adaptation(study) if study.settings.adapt else None
     with clock.timing("convert"), progress.step("Converting") as step:
         network = study.network(step.describe)
     with clock.timing("cost"):
         study.require_fit(network)
+    if adaptation:
+        adaptation.require_fit(network)
 
     totals, first = _Totals(study, network, clock), None
     with progress.step("Simulating and pricing", total=len(study.data)) as step:
         for inputs, labels in study.batches(network):
             first = inputs if first is None else first
-            step.advance(totals.add(inputs, labels))
+            output = totals.add(inputs, None if adaptation else labels)
+            if adaptation and labels is not None:
+                adaptation.add(output, labels)
+            step.advance(totals.activity.samples - step.done)
+            del output
             return_freed_memory()
     totals.ageing.finish(progress)
+    if adaptation:
+        study.findings["adaptation"] = adaptation.finish(network, progress)
 
     unused, activity = ("calibration", "convert") if study.source.network else (), totals.activity
     result: Result = {
@@ -96,6 +138,7 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
         "conversion": _conversion(network),
         **study.pricing.summary(network),
         "generation": totals.generation,
+        **study.findings,
         "timing_s": dict(clock.seconds),
         "provenance": provenance(study.experiment, study.model, study.source.revision, unused),
     }
@@ -105,9 +148,11 @@ def _convert_and_run(study: Study, clock: Clock, out: Path, progress: Progress) 
     with progress.step("Writing the report"):
         from neuro.report import analog_figure, folder, network_figures
 
-        drawings = network_figures.drawings(
-            result, api.simulate(network, _last_sample(first)), study.pricing.loads()
+        tokens = network.unpad(first)
+        sample = stages.simulate(
+            network, tokens.take(np.array([len(tokens.real) - 1])), (), thread_count(None)
         )
+        drawings = network_figures.drawings(result, sample, study.pricing.loads())
         folder.write(out, result, "transformer.html", drawings | analog_figure.drawings(result))
     return result
 
@@ -129,8 +174,8 @@ class _Totals:
         self.values: Counter[str] = Counter()
         self.generation: dict[str, Any] | None = None
 
-    def add(self, inputs: Any, labels: Any) -> int:
-        """Run one batch, whose levels are freed on the way out, and return its number of samples."""
+    def add(self, inputs: Any, labels: Any) -> Array:
+        """Run one batch, whose levels are freed on the way out, and return its output."""
         study, network, clock = self._study, self._network, self._clock
         with clock.timing("simulate"), blame(str(study.data.path)):
             tokens, run = network.unpad(inputs), api.simulate(network, inputs)
@@ -146,13 +191,7 @@ class _Totals:
         self.activity += run.activity
         timetable = Timetable(network, run.lengths)
         self.values.update({p.name: int(timetable.in_use(p).sum()) for p in network.populations})
-        return run.activity.samples
-
-
-def _last_sample(inputs: Any) -> Any:
-    if isinstance(inputs, dict):
-        return {name: array[-1:] for name, array in inputs.items()}
-    return inputs[-1:] if isinstance(inputs, np.ndarray) else tuple(array[-1:] for array in inputs)
+        return run.output
 
 
 def _activity(activity: Activity, network: Pipeline, values: Mapping[str, int]) -> dict[str, Any]:
@@ -161,6 +200,9 @@ def _activity(activity: Activity, network: Pipeline, values: Mapping[str, int]) 
         {
             "layer": name,
             "role": network[name].role,
+            "graded": bool(
+                (synapses := network.synapses(name)) and network.code(synapses.source).kind == "graded"
+            ),
             **asdict(counts),
             "s": counts.s,
             "error": errors.get(name),
@@ -179,5 +221,6 @@ def _conversion(network: Pipeline) -> dict[str, Any]:
     ]
     return {key: value for key, value in measured.items() if not key.endswith("_errors")} | {
         "max_tokens": network.max_tokens,
+        "steps": network.steps,
         "ticks": {"mean": float(np.mean(ticks or 0)), "most": max(ticks, default=0)},
     }

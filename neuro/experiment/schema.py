@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,8 @@ from neuro.cost.plan import Plan
 from neuro.errors import InputError
 from neuro.files import bundled
 from neuro.files.document import Count, Document, Format, Integer, Number, Schema
-from neuro.network.crossbar import MAX_AGE_S
+from neuro.network.crossbar import MAX_AGE_S, USUAL_AGE_S
+from neuro.training.recipe import Recipe
 
 Task = Literal["classification", "tokens", "embedding", "regression", "language"]
 Text = Annotated[str, Field(min_length=1)]
@@ -41,6 +43,7 @@ class Model(Schema):
     pooling: Literal["mean", "first", "none"] | None = None
     layers: Annotated[list[Integer], BeforeValidator(_as_list), Field(min_length=1)] | None = None
     rules: Text | None = None
+    time_first: bool | None = None
     parameters: dict[str, JsonValue] | None = None
     dt: Annotated[Number, Field(gt=0)] | None = None
     reset: Literal["value", "subtract", "subtract late"] | None = None
@@ -79,13 +82,14 @@ class Calibration(Data):
 
 class Convert(Schema):
     code: Literal["binary", "graded", "rate"] = "binary"
-    weight_bits: Annotated[Integer, Field(ge=2, le=8)] = 8
+    weight_bits: Annotated[Integer, Field(ge=2, le=8)] | None = 8
     prune: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     alpha: Annotated[Number, Field(gt=0, le=MOST_ALPHA)] | None = None
     max_kl: Annotated[Number, Field(gt=0)] | None = None
     target_s: Annotated[Number, Field(gt=0)] | None = None
     method: Literal["forward", "gradient"] = "forward"
     max_tokens: Count | None = None
+    steps: Count | None = None
 
     @model_validator(mode="after")
     def _has_one_budget(self) -> Self:
@@ -107,13 +111,36 @@ class Analog(Schema):
     ]
 
 
+class Noise(Schema):
+    device: Text
+    age_s: Annotated[Number, Field(gt=0, le=MAX_AGE_S)] = USUAL_AGE_S
+
+
+class Train(Recipe):
+    data: Data
+    validation: Annotated[Integer, Field(ge=0)] | None = None
+    teacher: Model | None = None
+    inherit_embeddings: bool = False
+    noise: Noise | None = None
+
+
+class Adapt(Schema):
+    data: Data
+    passes: Annotated[Integer, Field(ge=1, le=1000)] = 1
+    learning_rate: Annotated[Number, Field(gt=0, le=10)] = 0.25
+    weight_bits: Annotated[Integer, Field(ge=2, le=8)] = 8
+
+
 class Settings(Schema):
     format: Format = 1
     description: str = ""
     model: Model
+    baseline_model: Model | None = None
     data: Data | None = None
     calibration: Calibration | None = None
     convert: Convert = Convert()
+    train: Train | None = None
+    adapt: Adapt | None = None
     simulate: Simulate | None = None
     mapping: Plan = Plan()
     analog: Analog | None = None
@@ -155,6 +182,9 @@ class Experiment:
     def name(self) -> str:
         return self.document.path.stem
 
+    def section(self, *key: str) -> Any:
+        return reduce(getattr, key, self.settings)
+
     def refuse_overrides(self, sections: tuple[str, ...], reason: str) -> None:
         """A file may keep sections for another model, but a `--set` that changes nothing is a mistake."""
         for key in self.document.overrides.values():
@@ -162,17 +192,30 @@ class Experiment:
                 raise InputError(f"--set {key}: {reason}. Leave it out.")
 
 
+_SHORTHANDS = (
+    "model.source", "baseline_model.source", "data.path", "calibration.path", "train.data.path",
+    "train.teacher.source", "train.noise.device", "adapt.data.path",
+)  # fmt: skip
+
+
+def _section_of(content: dict[str, Any], key: str) -> tuple[dict[str, Any], str, str]:
+    """For a key such as `train.data.path`: what holds the section `data`, that name, and `path`."""
+    *outer, section, last = ["", *key.split(".")][-3:] if key.count(".") < 3 else ["", "", ""]
+    holder = content.get(outer[0]) if any(outer) else content
+    return holder if isinstance(holder, dict) else {}, section, last
+
+
 def _drop_other_source(content: dict[str, Any], key: str) -> None:
     """Setting a path replaces a dataset, and the other way round."""
-    section, _, last = key.partition(".")
+    holder, section, last = _section_of(content, key)
     replaced = {"path": ("dataset", "subset", "split"), "dataset": ("path",)}.get(last, ())
-    if replaced and isinstance(content.get(section), dict):
-        content[section] = {name: value for name, value in content[section].items() if name not in replaced}
+    if replaced and isinstance(holder.get(section), dict):
+        holder[section] = {name: value for name, value in holder[section].items() if name not in replaced}
 
 
 def _expand_shorthands(content: dict[str, Any]) -> None:
-    for section, key in (("model", "source"), ("data", "path"), ("calibration", "path")):
-        if isinstance(content.get(section), str):
-            content[section] = {key: content[section]}
+    for holder, section, key in (_section_of(content, key) for key in _SHORTHANDS):
+        if isinstance(holder.get(section), str):
+            holder[section] = {key: holder[section]}
     if "convert" in content and content["convert"] is None:
         content["convert"] = {}

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from neuro.experiment.schema import Task
 from neuro.network.arrays import Array
 from neuro.network.pipeline import Pipeline
@@ -21,6 +23,8 @@ class Source:
         architecture: Text that fixes everything about the module but its weights, where that is known.
         rules: The user's, for operators that have no spiking form.
         blocks: Cuts the module down to some of its blocks.
+        steps: The time steps to call it for, if it has no loop over them.
+        time_first: It takes `[T, B, ...]`, where data has `[samples, T, ...]`.
     """
 
     module: Any = None
@@ -32,9 +36,13 @@ class Source:
     architecture: str | None = None
     rules: Any = None
     blocks: "Blocks | None" = None
+    steps: int | None = None
+    time_first: bool = False
 
     def arguments(self, inputs: Any) -> Any:
         """A batch of data as the model takes it."""
+        if self.time_first and isinstance(inputs, np.ndarray):
+            inputs = inputs.swapaxes(0, 1)
         return self.blocks.arguments(self._own(inputs)) if self.blocks else self._own(inputs)
 
     def _own(self, inputs: Any) -> Any:
@@ -55,7 +63,6 @@ class Source:
         """What the float model answers. A saved network has none."""
         if self.module is None:
             return None
-        from neuro.conversion import export
+        from neuro.conversion import front_ends
 
-        with export.evaluating(self.module) as module:
-            return export.run_source(module, export.Call.of(module, inputs)).numpy()
+        return front_ends.source_output(self.module, inputs, self.steps)

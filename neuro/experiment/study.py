@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from neuro import api
+from neuro.conversion.options import Options
 from neuro.cost.devices.gpus import Measurement
 from neuro.cost.gpu import measured
 from neuro.errors import InputError, blame
@@ -48,13 +49,26 @@ def prepare(
     return tokenizer, max_tokens
 
 
+def _require_samples_first(network: Pipeline, source: Source) -> None:
+    if network.signature.layout == "token, batch":
+        raise InputError(
+            "The model takes tokens on its first axis, but data has samples there. Use batch_first=True."
+        )
+    if (time := network.signature.time) and time[0] == 0 and not source.time_first:
+        raise InputError(
+            "The model takes time steps first, but data has samples there. Set model.time_first."
+        )
+
+
 class Study:
     """Making one reads and checks every file, and imports neither torch nor transformers."""
 
     def __init__(self, experiment: Experiment, model: ModelSpec) -> None:
         self.experiment, self.settings, self.model = experiment, experiment.settings, model
         self.pricing, self.neurobench = Pricing(experiment), NeuroBench()
+        self.findings: dict[str, Any] = {}  # further sections of the result
         self.data = data.read_section(experiment, "data")
+        self._baseline = ModelSpec(experiment, "baseline_model") if self.settings.baseline_model else None
         self._calibration = None if model.kind == "network" else data.read_section(experiment, "calibration")
         if model.kind == "network":
             experiment.refuse_overrides(("convert",), "a saved network is already converted")
@@ -79,11 +93,16 @@ class Study:
             self.data.match_labels(source.labels)
 
         is_windows = isinstance(self.data, data.Windows)
-        network = source.network or self._convert(wanted or (max_tokens if is_windows else None), announce)
-        if network.signature.layout == "token, batch":
-            raise InputError(
-                "The model takes tokens on its first axis, but data has samples there. Use batch_first=True."
-            )
+        options = replace(
+            self.settings.convert.options(), max_tokens=wanted or (max_tokens if is_windows else None)
+        )
+        typical = (self._calibration or self.data).batches
+        network = source.network or self._convert(
+            [source.arguments(x) for x, _ in typical()], options, announce
+        )
+        if self._baseline:
+            network = self._with_baseline(network, self._baseline, next(typical()).inputs)
+        _require_samples_first(network, source)
         if network.max_tokens < max_tokens and isinstance(self.data, data.Texts):
             self.data.prepare(tokenizer, network.max_tokens)
         if self.task(network) == "classification":
@@ -103,7 +122,9 @@ class Study:
     def batches(self, network: Pipeline) -> Iterator[Batch]:
         """The data as the model takes it. Each tick has its counts, so a long code gets small batches."""
         window = Timetable(network, np.ones(1, np.int64)).window
-        for inputs, labels in self.data.batches(BATCH_TOKENS * _USUAL_TICKS // max(window, _USUAL_TICKS)):
+        for inputs, labels in self.data.batches(
+            BATCH_TOKENS * _USUAL_TICKS // max(window * network.steps, _USUAL_TICKS)
+        ):
             yield Batch(self.source.arguments(inputs), labels)
 
     def task(self, network: Pipeline) -> Task:
@@ -132,16 +153,14 @@ class Study:
                     [network.unpad(inputs).lengths for inputs, _ in self.batches(network)]
                 )
             with self.experiment.document.blame("baselines", index):
-                measured.require_alike(network.products, lengths, baseline, measured.best_runtime(baseline))
+                measured.require_alike(network.on_gpu, lengths, baseline, measured.best_runtime(baseline))
 
-    def _convert(self, max_tokens: int | None, announce: Callable[[str], None]) -> Pipeline:
-        from neuro.conversion import converter
+    def _convert(self, batches: list[Any], options: Options, announce: Callable[[str], None]) -> Pipeline:
+        from neuro.conversion import front_ends
 
-        assert self._calibration is not None
-        batches: list[Any] = [self.source.arguments(batch.inputs) for batch in self._calibration.batches()]
-        source, options = self.source, replace(self.settings.convert.options(), max_tokens=max_tokens)
+        source = self.source
         with self.experiment.document.blame("model", "source"):
-            return converter.convert(
+            network = front_ends.convert(
                 source.module,
                 batches,
                 options,
@@ -149,3 +168,13 @@ class Study:
                 architecture=source.architecture,
                 announce=announce,
             )
+        source.steps = options.steps
+        return replace(network, labels=network.labels or source.labels)
+
+    def _with_baseline(self, network: Pipeline, baseline: ModelSpec, inputs: Any) -> Pipeline:
+        from neuro.conversion import front_ends
+
+        source = baseline.load_module(self.settings.seed)
+        self.findings["baseline_model"] = baseline.title
+        with self.experiment.document.blame("baseline_model", "source"):
+            return front_ends.with_baseline(network, source.module, source.arguments(inputs))

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from neuro.files.atomic import staged
-from neuro.report import analog, diagnosis, generation, neurobench, style, tables, wording
+from neuro.report import analog, diagnosis, generation, learning, neurobench, style, tables, wording
 from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
 
@@ -63,6 +63,7 @@ def _page(template: str, result: Result, images: dict[str, str]) -> str:
         analog=analog,
         diagnosis=diagnosis,
         generation=generation,
+        learning=learning,
         summary=summary_of(result),
         features=wording.FEATURES,
         settings=settings,

@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from neuro.cost.load import Load
 from neuro.engine.run import PipelineRun, recorded
 from neuro.network.timetable import Timetable
-from neuro.report import cost_figures, mesh_figure, style
+from neuro.report import cost_figures, learning, mesh_figure, style
+from neuro.report.circuit_figures import curve
 from neuro.report.style import ROLE_COLOURS
 from neuro.report.verdict import Result
 from neuro.report.wording import ROLES, plural, short_layer
@@ -35,7 +36,10 @@ def drawings(
         for phase in ("prefill", "decode") * bool(result["generation"])
         for quantity in ("energy", "latency")
     }
-    return phases | {
+    drawn = phases | {name: partial(curve, own) for name, own in learning.curves(result).items()}
+    if any(layer["error"] is not None for layer in result["activity"]["layers"]):
+        drawn["error_by_layer"] = partial(error_by_layer, result)
+    return drawn | {
         "comparison": partial(cost_figures.comparison, result),
         "energy_by_batch": partial(cost_figures.by_batch, result, "energy"),
         "latency_by_batch": partial(cost_figures.by_batch, result, "latency"),
@@ -44,7 +48,6 @@ def drawings(
         "energy_by_event": partial(cost_figures.energy_by_event, result),
         "energy_by_layer": partial(energy_by_layer, result),
         "s_by_layer": partial(s_by_layer, result),
-        "error_by_layer": partial(error_by_layer, result),
         "raster": partial(raster, sample),
         "load": partial(mesh_figure.load, result, loads),
         "mesh": partial(mesh_figure.mesh, result, loads, colours, _role_legend(roles.values())),
@@ -150,7 +153,9 @@ def raster(run: PipelineRun) -> Figure:
 
     for name, spikes in list(trains.items())[:1]:
         first_slot = spikes.ticks.min() // timetable.period if len(spikes.ticks) else 0
-        starts = (first_slot + np.arange(min(_ZOOM_TOKENS, run.lengths[0]))) * timetable.period
+        starts = (
+            first_slot + np.arange(min(_ZOOM_TOKENS, run.lengths[0]) * min(run.network.steps, 4))
+        ) * timetable.period
         shown = (spikes.neurons < _ZOOM_NEURONS) & (spikes.ticks < starts[-1] + timetable.period)
         for start in starts:
             zoom.axvspan(start - 0.5, start + timetable.window - 0.5, color="#eef1f5", linewidth=0)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from neuro.report import analog, generation, tables
+from neuro.report import analog, generation, learning, tables
 from neuro.report.summaries import summary_of
 from neuro.report.verdict import Result
 from neuro.report.wording import plural, printable
@@ -48,7 +48,12 @@ def show(result: Result, folder: Path) -> None:
 
     terminal.draw(*summary.costs(result))
     if "circuit" not in result:
-        terminal.draw(analog.table(result))
+        terminal.draw(analog.table(result), learning.adaptation(result))
+        if result["conversion"].get("method") == "rounding":
+            terminal.draw(learning.firing_rates(result))
+        for section, words in (("training", learning.training), ("adaptation", learning.sentence)):
+            if section in result:
+                terminal.say(words(result))
         if result["generation"]:
             terminal.draw(*generation.tables(result["generation"]))
             terminal.say(generation.note(result["generation"]), "dim")

@@ -1,9 +1,9 @@
 """A transformer's result in words and tables, which the terminal and the web page share."""
 
-from neuro.report import diagnosis
+from neuro.report import diagnosis, learning
 from neuro.report.tables import Table
 from neuro.report.verdict import Result, best_batch, has_energy
-from neuro.report.wording import DISTURBED, factor, percent, plural, score, with_span
+from neuro.report.wording import DISTURBED, factor, percent, plural, score, sparsity, with_span
 
 _COSTS = ("Energy, one sample", "Latency, one sample", "Energy, full load")
 _UNKNOWN = "Not measured"
@@ -31,10 +31,13 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
         figures.append(
             ("Agreement", percent(quality["agreement"]), f"with the source; KL {quality['kl']:.2g}")
         )
+    if adaptation := result.get("adaptation"):
+        note = f"on the chip; {percent(adaptation['accuracy']['second_task'])} after the task changed"
+        figures.append(("Learned", percent(adaptation["accuracy"]["first_task"]), note))
     if short := quality.get("short_prompts"):
         note = f"agreement on the first {short['tokens']} tokens; KL {short['kl']:.2g}"
         figures.append(("Short prompts", percent(short["agreement"]), note))
-    figures.append(("S", f"{activity['s']:.2f}", "synaptic operations per dense MAC"))
+    figures.append(("S", sparsity(activity["s"]), "synaptic operations per dense MAC"))
     whole, products = (result["attention"][part]["synops"] for part in ("whole", "products"))
     if whole:
         note = f"of synaptic operations; its two products, {percent(products)}"
@@ -45,6 +48,7 @@ def headline(result: Result) -> list[tuple[str, str, str]]:
 def cautions(result: Result) -> list[str]:
     """What a reader must know before trusting the figures."""
     found = diagnosis.cautions(result)
+    found += filter(None, [learning.baseline(result)])
     if cut := result["quality"]["truncated"]:
         found.append(f"{plural(cut, 'text')} had to be cut short, for the source too.")
     return found + [_about_measured(gpu) for gpu in result["baselines"].values() if gpu["kind"] == "measured"]
@@ -55,8 +59,8 @@ def compaction(result: Result) -> list[str]:
     conversion = result["conversion"]
     pruned = f", {percent(conversion['prune'])} of them pruned," if conversion.get("prune") else ""
     return [
-        f"Weights of {conversion['weight_bits']} bits{pruned} need {plural(saving['cores'], 'core')} on "
-        f"{chip['title']}, "
+        f"Weights of {plural(conversion['weight_bits'], 'bit')}{pruned} need "
+        f"{plural(saving['cores'], 'core')} on {chip['title']}, "
         f"against {saving['cores_at_8_bits']:,} for all of them at 8 bits."
         for chip in result["hardware"].values()
         if (saving := chip.get("compaction"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from neuro.cost import sensitivity
-from neuro.report.wording import FEATURES, duration, plural, score, si, with_span
+from neuro.report.wording import FEATURES, duration, plural, score, si, sparsity, with_span
 
 Result = dict[str, Any]
 
@@ -113,11 +113,12 @@ def _share(rows: list[Result], key: str, layers: set[str]) -> float:
 
 def _textbook(result: Result) -> Result:
     """The estimate that papers often give, where a graded event counts as a multiplication."""
-    activity, graded = result["activity"], result["conversion"].get("code") == "graded"
+    activity = result["activity"]
+    joules = (
+        own["synops"] * (_TEXTBOOK_MAC_J if own["graded"] else _TEXTBOOK_ADD_J) for own in activity["layers"]
+    )
     return {
-        "spiking_j": activity["synops"]
-        * (_TEXTBOOK_MAC_J if graded else _TEXTBOOK_ADD_J)
-        / activity["samples"],
+        "spiking_j": sum(joules) / activity["samples"],
         "dense_j": activity["dense_macs"] * _TEXTBOOK_MAC_J / activity["samples"],
     }
 
@@ -144,11 +145,16 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     quality = _quality(chip.get("quality", result["quality"]))
     if "quality" in chip:
         quality += f" on analog tiles {duration(chip['quality']['age_s'])} after programming,"
+    code, steps = result["conversion"].get("code", "integer"), result["conversion"]["steps"]
+    spikes = (
+        f"Over {plural(steps, 'time step')}"
+        if code == "native"
+        else f"As {code.replace('rate', 'rate-coded')} spikes"
+    )
+    running = f" running {result['baseline_model']}" if "baseline_model" in result else ""
     sentence = (
-        f"As {result['conversion'].get('code', 'integer').replace('rate', 'rate-coded')} spikes, "
-        f"{result['model']} "
-        f"{quality} at S = {result['activity']['s']:.2f}, and on {place_in_words(chip)} "
-        f"one sample takes an estimated {cost_in_words(chip)}"
+        f"{spikes}, {result['model']} {quality} at S = {sparsity(result['activity']['s'])}, "
+        f"and on {place_in_words(chip)} one sample takes an estimated {cost_in_words(chip)}"
     )
     if not comparisons:
         return f"{sentence}."
@@ -160,11 +166,11 @@ def _sentence(result: Result, comparisons: list[Result]) -> str:
     )
     if not has_energy(gpu):
         return (
-            f"{sentence}, against {si(gpu['batches'][0]['latency_s'], 's')} on one {gpu['title']} at batch 1 "
-            f"({gpu['kind']}; {latency} on latency), whose energy was not measured."
+            f"{sentence}, against {si(gpu['batches'][0]['latency_s'], 's')} on one {gpu['title']}{running} "
+            f"at batch 1 ({gpu['kind']}; {latency} on latency), whose energy was not measured."
         )
     return (
-        f"{sentence}, against {cost_in_words(gpu['batches'][0])} on one {gpu['title']} at batch 1 "
+        f"{sentence}, against {cost_in_words(gpu['batches'][0])} on one {gpu['title']}{running} at batch 1 "
         f"({gpu['kind']}; {energy} on energy, {latency} on latency), while at full load it takes "
         f"{si(chip['saturated_energy_j'], 'J')} against {si(best['energy_j'], 'J')} at batch {best['batch']} "
         f"({saturated})."

@@ -103,6 +103,10 @@ def percent(share: float) -> str:
     return f"{100 * share:.1f}%"
 
 
+def sparsity(s: float) -> str:
+    return f"{s:.3f}" if 0 < s < 0.2 else f"{s:.2f}"
+
+
 def score(metric: str, value: float) -> str:
     return {"cosine": f"{value:.4f}", "perplexity": f"{value:,.2f}" if value < 1e6 else f"{value:.2g}"}.get(
         metric

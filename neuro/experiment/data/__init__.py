@@ -18,12 +18,12 @@ __all__ = ["Arrays", "Dataset", "Images", "Texts", "Windows", "read", "read_sect
 Dataset = Texts | Windows | Arrays | Images
 
 
-def read_section(experiment: Experiment, section: str) -> Dataset:
-    document, spec = experiment.document, getattr(experiment.settings, section)
+def read_section(experiment: Experiment, *key: str) -> Dataset:
+    document, section, spec = experiment.document, ".".join(key), experiment.section(*key)
     if spec and spec.dataset:
-        with document.blame(section, "dataset"):
-            return hub.read(document.path_at((section, "dataset"), spec.dataset), spec)
-    with document.blame(section, "path"):
+        with document.blame(*key, "dataset"):
+            return hub.read(document.path_at((*key, "dataset"), spec.dataset), spec)
+    with document.blame(*key, "path"):
         if spec is None:
             apart = ", apart from the data" if section == "calibration" else ""
             meant = get_close_matches(
@@ -31,7 +31,7 @@ def read_section(experiment: Experiment, section: str) -> Dataset:
             )
             slip = f" Or did you mean the model {meant[0]!r}?" if meant and meant != [source] else ""
             raise InputError(f"{section} is missing. Add `{section}: {{path: FILE}}`{apart}.{slip}")
-        return read(document.path_at((section, "path"), spec.path), spec)
+        return read(document.path_at((*key, "path"), spec.path), spec)
 
 
 def read(path: Path, spec: Data) -> Dataset:

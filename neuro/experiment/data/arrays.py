@@ -2,14 +2,14 @@
 
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from neuro.errors import InputError, first_line, suggestion
-from neuro.experiment.data.batches import BATCH_TOKENS, IMAGE_TOKENS, Batch, class_of, similar_lengths
+from neuro.experiment.data.batches import BATCH_TOKENS, IMAGE_TOKENS, Batch, class_of, similar_lengths, some
 from neuro.experiment.schema import Data
 from neuro.network.arrays import Array
 
@@ -67,6 +67,10 @@ class Arrays:
             self.labels = np.array(
                 [class_of(" ".join(map(str, row)), names, f"{self.path}, sample {i}") for i, row in written]
             )
+
+    def take(self, samples: Array) -> "Arrays":
+        inputs = {name: array[samples] for name, array in self.inputs.items()}
+        return replace(self, inputs=inputs, labels=some(self.labels, samples))
 
     def batches(self, tokens: int = BATCH_TOKENS) -> Iterator[Batch]:
         first = next(iter(self.inputs.values()))

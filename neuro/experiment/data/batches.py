@@ -18,6 +18,10 @@ class Batch(NamedTuple):
     labels: Array | None
 
 
+def some(labels: Array | None, samples: Array) -> Array | None:
+    return None if labels is None else labels[samples]
+
+
 def similar_lengths(lengths: Sequence[int], tokens: int) -> Iterator[list[int]]:
     """Batches of sample numbers, shortest first, so that the source model pads little."""
     chosen: list[int] = []

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain, groupby, zip_longest
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from neuro.errors import InputError, first_line
-from neuro.experiment.data.batches import BATCH_TOKENS, IMAGE_TOKENS, Batch, classes_of, similar_lengths
+from neuro.experiment.data.batches import BATCH_TOKENS, IMAGE_TOKENS, Batch, classes_of, similar_lengths, some
 from neuro.experiment.schema import Data
 from neuro.network.arrays import Array
 
@@ -100,6 +101,12 @@ class Images:
         if self.pictures[0].label is not None:
             places, _, labels = zip(*self.pictures, strict=True)
             self.labels = classes_of(labels, places, names, self.class_names)
+
+    def take(self, samples: Array) -> "Images":
+        pictures = [self.pictures[i] for i in samples]
+        chosen = copy(self)
+        chosen.pictures, chosen.labels = pictures, some(self.labels, samples)
+        return chosen
 
     def batches(self, tokens: int = BATCH_TOKENS) -> Iterator[Batch]:
         for chosen in similar_lengths([IMAGE_TOKENS] * len(self), tokens):

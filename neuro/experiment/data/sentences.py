@@ -1,13 +1,13 @@
 """Texts that are each one sample."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from neuro.errors import InputError
 from neuro.experiment.data import texts
-from neuro.experiment.data.batches import BATCH_TOKENS, Batch, classes_of, similar_lengths
+from neuro.experiment.data.batches import BATCH_TOKENS, Batch, classes_of, similar_lengths, some
 from neuro.experiment.schema import Data
 from neuro.network.arrays import Array
 
@@ -61,6 +61,12 @@ class Texts:
         if self.examples[0].label is not None:
             places = (f"{self.path}, line {example.line}" for example in self.examples)
             self.labels = classes_of([str(e.label) for e in self.examples], places, names, self.class_names)
+
+    def take(self, samples: Array) -> "Texts":
+        chosen = replace(
+            self, examples=[self.examples[i] for i in samples], labels=some(self.labels, samples)
+        )
+        return replace(chosen, _lengths=[self._lengths[i] for i in samples])
 
     def batches(self, tokens: int = BATCH_TOKENS) -> Iterator[Batch]:
         for chosen in similar_lengths(self._lengths, tokens):

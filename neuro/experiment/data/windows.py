@@ -1,7 +1,7 @@
 """Running text, cut into windows of tokens for a language model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,9 @@ class Windows:
 
     def match_labels(self, names: Sequence[str]) -> None:
         """Each token's label is the one after it."""
+
+    def take(self, samples: Array) -> "Windows":
+        return replace(self, _windows=[self._windows[i] for i in samples])
 
     def batches(self, tokens: int = BATCH_TOKENS) -> Iterator[Batch]:
         whole = [window for window in self._windows if len(window) == self.length]

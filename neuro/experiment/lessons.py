@@ -1,0 +1,52 @@
+"""The data that an experiment learns from: shuffled, split and labelled."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from neuro.errors import InputError
+from neuro.experiment import data
+from neuro.experiment.data.batches import Batch
+from neuro.network.arrays import Array
+from neuro.network.circuit.numbers import require_room
+
+_MOST_HELD_OUT = 512
+
+
+def split(dataset: data.Dataset, held_out: int | None, seed: int) -> tuple[data.Dataset, data.Dataset | None]:
+    """The part to learn from, and a random slice to tune on: by default a tenth, up to 512 samples."""
+    count = min(len(dataset) // 10, _MOST_HELD_OUT) if held_out is None else held_out
+    if count >= len(dataset):
+        raise InputError(f"validation is {count}, and {dataset.path} has {len(dataset)} samples. Lower it.")
+    order = np.random.default_rng(seed).permutation(len(dataset))
+    return dataset.take(order[count:]), dataset.take(order[:count]) if count else None
+
+
+def in_memory(dataset: data.Dataset | None, tokens: int) -> list[Batch]:
+    """The batches, which stay the same from epoch to epoch."""
+    batches: list[Batch] = []
+    for batch in dataset.batches(tokens) if dataset else ():
+        if dataset and not batches:
+            arrays = arrays_of(batch.inputs)
+            size = sum(array.nbytes for array in arrays) * len(dataset) // len(arrays[0])
+            require_room(f"The training data {dataset.path}", size, "Give it a limit.")
+        batches.append(batch)
+    return batches
+
+
+def arrays_of(inputs: Any) -> Sequence[Array]:
+    return (
+        list(inputs.values())
+        if isinstance(inputs, dict)
+        else inputs
+        if isinstance(inputs, tuple)
+        else [inputs]
+    )
+
+
+def alone(tokenizer: Any, ids: Array) -> dict[str, Array]:
+    """A batch in which each token is a whole text, between the tokens that start and end any."""
+    ends = tokenizer("")["input_ids"] if tokenizer else []
+    texts = np.insert(np.tile(np.array(ends, np.int64), (len(ids), 1)), min(len(ends), 1), ids, axis=1)
+    return {"input_ids": texts, "attention_mask": np.ones_like(texts)}

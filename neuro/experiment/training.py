@@ -1,0 +1,187 @@
+"""An experiment whose model is trained before it is converted."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neuro.conversion.options import Options
+from neuro.cost import devices
+from neuro.errors import InputError
+from neuro.experiment import data, lessons
+from neuro.experiment.data.batches import Batch
+from neuro.experiment.models import ModelSpec
+from neuro.experiment.schema import Experiment
+from neuro.experiment.study import Study, prepare
+from neuro.files.atomic import staged
+from neuro.network.pipeline import Pipeline
+from neuro.network.storage import require_replaceable
+from neuro.report.progress import Progress
+
+if TYPE_CHECKING:
+    from neuro.training.learner import Learner
+    from neuro.training.losses import Example
+    from neuro.training.noise import DeviceNoise
+    from neuro.training.teacher import Teacher
+
+NETWORK, WEIGHTS, CHECKPOINT = "network.safetensors", "weights.safetensors", "checkpoint.safetensors"
+
+
+class TrainingStudy(Study):
+    """An ordinary transformer is fine-tuned through its spike code. A spiking model is trained as it is."""
+
+    def __init__(self, experiment: Experiment, model: ModelSpec, out: Path, progress: Progress) -> None:
+        if (train := experiment.settings.train) is None:
+            raise InputError(f"{experiment.document.path} has no train section. Add `train: {{data: FILE}}`.")
+        if model.is_circuit or model.kind == "network":
+            with experiment.document.blame("model", "source"):
+                raise InputError("training needs a torch model, and calibration data to convert it with.")
+        super().__init__(experiment, model)
+        self._train, self._out, self._progress = train, out, progress
+        self._lessons = data.read_section(experiment, "train", "data")
+        self._teacher = ModelSpec(experiment, "train", "teacher") if train.teacher else None
+        self._chip = self._noisy_chip()
+        require_replaceable(out / NETWORK)
+
+    def network(self, announce: Callable[[str], None], max_tokens: int | None = None) -> Pipeline:
+        network = super().network(announce, max_tokens)
+        network.save(self._out / NETWORK)
+        return network
+
+    def _convert(self, batches: list[Any], options: Options, announce: Callable[[str], None]) -> Pipeline:
+        from neuro.conversion import converter
+        from neuro.conversion.spiking.libraries import is_spiking
+        from neuro.training.coded import CodedLearner
+
+        if is_spiking(self.source.module):
+            self._train_module(batches[0], options)
+            network = super()._convert(batches, options, announce)
+        else:
+            with self.experiment.document.blame("convert"):
+                options.require_trainable()
+            with self.experiment.document.blame("model", "source"):
+                graph, tokens = converter.read(self.source.module, batches, options, self.source.rules)
+            self._fit(learner := CodedLearner(graph, tokens, options, self._noise()), graph.is_language_model)
+            network = converter.from_tuned(graph, *learner.tuned(), tokens, options, self.source.labels)
+        return network
+
+    def _train_module(self, batch: Any, options: Options) -> None:
+        from safetensors.torch import save_file
+
+        from neuro.conversion.spiking import converter
+        from neuro.training.modules import ModuleLearner
+
+        with self.experiment.document.blame("model", "source"):  # what cannot convert is refused at once
+            stepped, graph = converter.read(self.source.module, [batch], options)
+        learner = ModuleLearner(stepped, "step" in graph.axes, self._noise())
+        self._fit(learner, graph.is_language_model)
+        with staged(self._out) as scratch:
+            state = self.source.module.state_dict()
+            save_file({name: x.clone().contiguous() for name, x in state.items()}, scratch / WEIGHTS)
+
+    def _fit(self, learner: "Learner", is_language: bool) -> None:
+        from neuro.conversion import cache
+        from neuro.training.loop import Trainer
+        from neuro.training.losses import Objective
+
+        train, blame = self._train, self.experiment.document.blame
+        teacher, classes = self._load_teacher(), self.source.task not in ("embedding", "regression")
+        with blame("train", "data"):
+            parts = self._batches(learner, classes and not is_language)
+        examples, held_out = ([self._example(batch, is_language) for batch in part] for part in parts)
+        raw = {id(e.inputs): b.inputs for e, b in zip(examples + held_out, parts[0] + parts[1], strict=True)}
+        answer = (lambda x: teacher.answer(raw[id(x)])) if teacher else learner.own_targets
+        with blame("train"):
+            _require_targets(learner, examples[0], answer(examples[0].inputs))
+            trainer = Trainer(
+                learner, Objective(train, classes, answer), examples, held_out, self.settings.seed
+            )
+        if teacher and train.inherit_embeddings:
+            with blame("train", "inherit_embeddings"):
+                teacher.lend_embeddings(learner, partial(lessons.alone, self.model.tokenizer()))
+
+        settings = train.model_dump(exclude={"data", "teacher", "noise", "checkpoint_every_s"})
+        content = self.settings.convert.model_dump(), self.settings.seed, examples, self._noise()
+        teaching = teacher and teacher.model.state_dict()
+        fingerprint = cache.digest(
+            settings, content, repr(learner), self.source.module.state_dict(), teaching
+        )
+        if teacher and trainer.steps >= len(examples):
+            with self._progress.step("Asking the teacher", total=len(examples)) as step:
+                teacher.prepare([batch.inputs for batch in parts[0]], step.advance)
+        with self._progress.step("Training", total=trainer.steps) as step:
+            trainer.run(self._out / CHECKPOINT, fingerprint, step.advance)
+        self.findings["training"] = {
+            "steps": trainer.steps,
+            "epochs": trainer.steps / len(examples),
+            "seconds": trainer.seconds,
+            "samples": len(self._lessons),
+            "teacher": self._teacher and self._teacher.title,
+            "curves": {name: {"steps": x, "values": y} for name, (x, y) in trainer.curves().items()},
+        }
+
+    def _batches(self, learner: "Learner", classes: bool) -> list[list[Batch]]:
+        """Those to learn from, and those held out."""
+        datasets = [self._lessons]
+        prepare(datasets, self.model, self.source, self.settings.convert.max_tokens)
+        self._lessons = datasets[0]
+        if classes:
+            first = self.source.arguments(next(self._lessons.batches(1)).inputs)
+            count = max(learner.eval().outcome(first).output.shape[1], 2)
+            named = len(self.source.labels) == count
+            self._lessons.match_labels(self.source.labels if named else [str(n) for n in range(count)])
+        parts = lessons.split(self._lessons, self._train.validation, self.settings.seed)
+        return [lessons.in_memory(part, self._train.batch_tokens) for part in parts]
+
+    def _example(self, batch: Batch, is_language: bool) -> "Example":
+        import torch
+
+        from neuro.training.losses import UNLABELLED, Example
+
+        labels = batch.labels
+        if is_language:
+            ids = lessons.arrays_of(batch.inputs)[0]
+            labels = np.pad(ids[:, 1:], ((0, 0), (0, 1)), constant_values=UNLABELLED).ravel()
+        return Example(
+            self.source.arguments(batch.inputs), None if labels is None else torch.tensor(labels).long()
+        )
+
+    def _load_teacher(self) -> "Teacher | None":
+        from neuro.training.teacher import Teacher
+
+        if self._teacher is None:
+            return None
+        source = self._teacher.load_module(self.settings.seed)
+        self.source.labels = self.source.labels or source.labels
+        return Teacher(source.module, source.arguments)
+
+    def _noisy_chip(self) -> devices.Chip | None:
+        if not (noise := self._train.noise):
+            return None
+        document, key = self.experiment.document, ("train", "noise", "device")
+        with document.blame(*key):
+            chip = devices.load(noise.device, document.base(key))
+            if not (isinstance(chip, devices.Chip) and chip.analog):
+                raise InputError(f"{chip.name} has no analog tiles. Choose a chip such as pcm-analog.")
+        return chip
+
+    def _noise(self) -> "DeviceNoise | None":
+        from neuro.training.noise import DeviceNoise
+
+        return (
+            DeviceNoise.of(self._chip, self._train.noise.age_s) if self._chip and self._train.noise else None
+        )
+
+
+def _require_targets(learner: "Learner", example: "Example", targets: Any) -> None:
+    shape = learner.eval().outcome(example.inputs).output.shape
+    if targets is None and example.labels is None:
+        raise InputError("the training data has no labels, and there is no teacher. Give one of the two.")
+    if targets is not None and targets.shape != shape:
+        raise InputError(
+            f"the teacher answers a batch with {list(targets.shape)}, and the model {list(shape)}."
+        )
+    if example.labels is not None and len(example.labels) != shape[0]:
+        raise InputError("the model answers for every token, and the labels are for whole samples.")

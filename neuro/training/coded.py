@@ -1,0 +1,192 @@
+"""Fine-tunes an ordinary transformer through the spike code that conversion will give it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from neuro.conversion import converter
+from neuro.conversion.calibration import Spread, Tuned
+from neuro.conversion.graph import Graph
+from neuro.conversion.nodes import Activation, Affine, Attention, Embedded, Linear, Multiply, Node, Norm, Rows
+from neuro.conversion.options import Options
+from neuro.conversion.passes.rewriting import rewrite
+from neuro.layers.grid import straight_through
+from neuro.layers.linear import rounded
+from neuro.network.codes import THRIFTY_LEVELS, Graded
+from neuro.network.host import Tokens
+from neuro.training.learner import Learner, Nudge, Outcome, Prunable
+from neuro.training.noise import DeviceNoise
+
+_STEP_RATE = 0.02  # a step's logarithm must move by whole units, where a weight moves by hundredths
+
+
+def coded(u: Tensor, code: str) -> tuple[Tensor, Tensor]:
+    """The level of `u` steps, with a straight-through gradient, and its spikes, with that of a smooth fit."""
+    size = u.abs()
+    plain = size.detach()
+    if code == "graded":
+        level = (plain + 0.5).floor_().mul_(plain >= Graded.SILENT_STEPS)
+        spikes, smooth = level.sign(), torch.sigmoid(size - Graded.SILENT_STEPS)
+    elif code == "binary":
+        quarters = (4 * plain).long()
+        whole = ((quarters >> 4) << 2) + torch.tensor(THRIFTY_LEVELS)[quarters & 15]
+        digits = (3 * whole ^ whole).numpy()
+        level, spikes = whole.float(), torch.from_numpy(np.bitwise_count(digits)).float()
+        smooth = torch.log1p(2 * size) / 2
+    else:
+        level = spikes = (plain + 0.5).floor_()
+        smooth = size
+    return straight_through(u, level * u.detach().sign()), straight_through(smooth, spikes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Noisy(Linear):
+    noise: DeviceNoise
+
+    def evaluate(self, inputs: list[Tensor], rows: Rows) -> Tensor:
+        return super().evaluate(inputs, rows) + self.noise.error(inputs[0], self.weight)
+
+
+class CodedLearner(Learner):
+    """It learns each linear layer's weights and bias, and each channel's step. Inputs are centred."""
+
+    USUAL_LEARNING_RATE = 1e-4
+
+    def __init__(
+        self, graph: Graph, calibration: Sequence[Tokens], options: Options, noise: DeviceNoise | None
+    ) -> None:
+        super().__init__()
+        self._graph, self._options, self._noise = graph, options, noise
+        self._sites = {site: index for index, site in enumerate(graph.layers)}
+        self._linears = {node: index for index, node in enumerate(chain(*graph.layers.values()))}
+        spreads = {
+            node: Spread.of(node, values, values)
+            for node, values in graph.evaluate(calibration)
+            if node in self._sites
+        }
+        self._centres = {site: torch.from_numpy(spread.centre).float() for site, spread in spreads.items()}
+        steps = (
+            converter.usual_step(graph, site, options) * (spreads[site].rms or 1) for site in self._sites
+        )
+        self.log_steps = nn.ParameterList(
+            torch.full((site.width,), math.log(step)) for site, step in zip(self._sites, steps, strict=True)
+        )
+        self.weights = nn.ParameterList(node.weight.clone() for node in self._linears)
+        self.biases = nn.ParameterList(n.bias + n.weight @ self._centres[n.inputs[0]] for n in self._linears)
+        self._before: tuple[Any, Tensor, dict[Node, Tensor]] | None = None
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        return [
+            {"params": list(self.weights), "peak": rate},
+            {"params": list(self.biases), "peak": rate, "weight_decay": 0.0},
+            {"params": list(self.log_steps), "peak": _STEP_RATE, "weight_decay": 0.0},
+        ]
+
+    def own_targets(self, inputs: Any) -> Tensor:
+        return self._untrained(inputs)[0]
+
+    def outcome(self, inputs: Any, nudge: Nudge | None = None) -> Outcome:
+        hidden = self._untrained(inputs)[1] if self.training else {}
+        output, sent = self._run([self._graph.unpad(inputs)], nudge)
+        synops, macs, errors = torch.zeros(()), 0, []
+        for site, (centred, _, spikes) in sent.items():
+            for layer in self._graph.layers[site]:
+                share = len(output) / len(spikes) if layer in self._graph.once else 1
+                fan_out = self.weights[self._linears[layer]].detach().count_nonzero(dim=0).float()
+                synops = synops + share * spikes.sum(dim=0) @ fan_out
+                macs += round(share * len(spikes)) * layer.weight.numel()
+            if site in hidden:
+                errors.append(
+                    functional.mse_loss(centred, hidden[site]) / (hidden[site].square().mean() + 1e-12)
+                )
+        return Outcome(output, synops / max(macs, 1), torch.stack(errors).mean() if errors else 0.0)
+
+    def prunable(self) -> dict[str, Prunable]:
+        """All but the layers that work once for a sample and end the model, which cost next to nothing."""
+        found = {}
+        for node, index in self._linears.items():
+            site, weight = node.inputs[0], self.weights[index]
+            is_hidden = isinstance(site, Activation | Multiply) and node is not self._graph.output
+            if isinstance(site, Attention) and site.group == 1:
+                found[str(index)] = Prunable(weight, "heads", site.heads)
+            elif node is not self._graph.output:
+                found[str(index)] = Prunable(weight, "neurons", site.width) if is_hidden else Prunable(weight)
+        return found
+
+    def inputs_seen(self, batches: Sequence[Any]) -> dict[str, Tensor]:
+        sent = self._run([self._graph.unpad(inputs) for inputs in batches])[1]
+        return {str(index): sent[node.inputs[0]][1] for node, index in self._linears.items()}
+
+    def tuned(self) -> tuple[Graph, Tuned]:
+        """The graph with the weights learned, and the steps and centres that they were learned for."""
+        tuned, in_order = Tuned({}, {}), iter(self._graph.nodes)
+
+        def learned(node: Node, _: object) -> Node:
+            if (old := next(in_order)) not in self._linears:
+                return node
+            assert isinstance(node, Linear)
+            index, site = self._linears[old], old.inputs[0]
+            weight, centre = self._weight(index).detach(), self._centres[site]
+            tuned.steps[node.inputs[0]] = self.log_steps[self._sites[site]].detach().double().exp().numpy()
+            tuned.centres[node.inputs[0]] = centre.double().numpy()
+            return replace(node, weight=weight, bias=self.biases[index].detach() - weight @ centre)
+
+        return replace(self._graph, output=rewrite(self._graph.output, learned)), tuned
+
+    def _weight(self, index: int) -> Tensor:
+        """Eight bits cost too little to be worth training for. Steps are folded in before rounding."""
+        weight: Tensor = self.weights[index]
+        if (bits := self._options.weight_bits) == 8:
+            return weight
+        step: Tensor = self.log_steps[self._sites[list(self._linears)[index].inputs[0]]].detach().exp()
+        return rounded(weight * step, bits) / step
+
+    def _run(
+        self, batches: Sequence[Tokens], nudge: Nudge | None = None
+    ) -> tuple[Tensor, dict[Node, tuple[Tensor, Tensor, Tensor]]]:
+        """The output, and each site's centred values, what its spikes stand for, and their number."""
+        sent: dict[Node, tuple[Tensor, Tensor, Tensor]] = {}
+        nudged: dict[Node, Tensor] = {}
+
+        def through_code(node: Node, slot: int, values: Tensor) -> Tensor:
+            source = node.inputs[slot]
+            if nudge and isinstance(source, Embedded) and (source in nudged or not nudged):
+                values = nudged[source] = nudged[source] if nudged else nudge(values)
+            if node in self._linears and source not in sent:
+                centred, step = values - self._centres[source], self.log_steps[self._sites[source]].exp()
+                level, spikes = coded(centred / step, self._options.code)
+                sent[source] = centred, level * step, spikes
+            return sent[source][1] if node in self._linears else values
+
+        def as_learned(node: Node) -> Node:
+            if not isinstance(node, Linear):
+                return node
+            fields = (
+                node.name,
+                node.inputs,
+                node.width,
+                self._weight(i := self._linears[node]),
+                self.biases[i],
+            )
+            return _Noisy(*fields, self._noise) if self._noise and self.training else Linear(*fields)
+
+        values = self._graph.evaluate(batches, through_code, instead=as_learned)
+        return next(value for node, value in values if node is self._graph.output), sent
+
+    def _untrained(self, inputs: Any) -> tuple[Tensor, dict[Node, Tensor]]:
+        """The source's output, and its centred residual stream, for the batch in hand."""
+        if self._before is None or self._before[0] is not inputs:
+            hidden: dict[Node, Tensor] = {}
+            with torch.no_grad():
+                for node, values in self._graph.evaluate([self._graph.unpad(inputs)]):
+                    if node in self._sites and isinstance(node, Norm | Affine):
+                        hidden[node] = values - self._centres[node]
+            self._before = inputs, values, hidden
+        return self._before[1:]

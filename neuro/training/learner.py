@@ -1,0 +1,59 @@
+"""What the training loop needs of a model, whichever kind it is."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from torch import Tensor, nn
+
+# Is given a batch's embeddings or real inputs, and returns those to use.
+Nudge = Callable[[Tensor], Tensor]
+
+
+class Outcome(NamedTuple):
+    """One forward pass.
+
+    Attributes:
+        output: Logits or embeddings, with a row for each sample or token.
+        s: The synaptic operations of linear layers for each dense MAC, with a gradient.
+        hidden_error: How far the hidden states are from those before training, where that is known.
+    """
+
+    output: Tensor
+    s: Tensor
+    hidden_error: Tensor | float = 0.0
+
+
+class Prunable(NamedTuple):
+    """A linear layer's weights, whose inputs are `units` hidden neurons or heads if it `reads` either."""
+
+    weight: Tensor
+    reads: Literal["neurons", "heads"] | None = None
+    units: int = 0
+
+
+class Learner(nn.Module):
+    """Its state dict is all that training changes."""
+
+    USUAL_LEARNING_RATE: float
+
+    def outcome(self, inputs: Any, nudge: Nudge | None = None) -> Outcome:
+        raise NotImplementedError
+
+    def prunable(self) -> dict[str, Prunable]:
+        raise NotImplementedError
+
+    def inputs_seen(self, batches: Sequence[Any]) -> dict[str, Tensor]:
+        """What each prunable layer's weights are multiplied by, as `[rows, inputs]`."""
+        raise NotImplementedError
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        """For the optimiser, each with the `peak` of its learning rate."""
+        raise NotImplementedError
+
+    def enter(self, progress: float) -> None:
+        """Get ready for a step, with this share of them done."""
+        self.train()
+
+    def own_targets(self, inputs: Any) -> Tensor | None:
+        """The output before training, if it is worth learning from."""
+        return None

@@ -1,0 +1,76 @@
+"""What training minimises."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neuro.training.learner import Learner, Outcome
+from neuro.training.recipe import Recipe
+
+UNLABELLED = -1
+_HIDDEN_WEIGHT = 3.0
+
+
+class Example(NamedTuple):
+    """A batch, with a class for each row of its output if there are labels."""
+
+    inputs: Any
+    labels: Tensor | None
+
+
+@dataclass(frozen=True)
+class Objective:
+    """`teacher` gives the output to imitate. Unless the task has `classes`, it is met by squared error."""
+
+    recipe: Recipe
+    classes: bool
+    teacher: Callable[[Any], Tensor | None]
+
+    def backward(self, learner: Learner, example: Example) -> tuple[float, float]:
+        """Add a batch's gradients. Returns its loss without the penalty, and its S."""
+        nudges: list[Tensor] = []
+
+        def probe(x: Tensor) -> Tensor:
+            nudges.extend((torch.zeros_like(x, requires_grad=True), x.detach()))
+            return x + nudges[0]
+
+        outcome = learner.outcome(example.inputs, probe if self.recipe.adversarial else None)
+        loss = self.error(outcome, example)
+        (loss + self._penalty(outcome.s)).backward()
+        if nudges:  # the change of the embeddings that hurts most, to first order (Miyato and others, 2017)
+            zero, embeddings = nudges[:2]
+            assert zero.grad is not None
+            worst = functional.normalize(zero.grad, dim=-1, eps=1e-30) * embeddings.norm(dim=-1, keepdim=True)
+            attacked = learner.outcome(example.inputs, lambda x: x + self.recipe.adversarial * worst)
+            self.error(attacked, example).backward()
+        return float(loss.detach()), float(outcome.s.detach())
+
+    def error(self, outcome: Outcome, example: Example) -> Tensor:
+        output, targets = outcome.output, self.teacher(example.inputs)
+        share = 0.0 if targets is None else 1.0 if example.labels is None else self.recipe.distil
+        loss = torch.as_tensor(_HIDDEN_WEIGHT * outcome.hidden_error)
+        if targets is not None:
+            loss = loss + share * self._imitation(output, targets)
+        if example.labels is not None:
+            wrong = functional.cross_entropy(logits(output), example.labels, ignore_index=UNLABELLED)
+            loss = loss + (1 - share) * wrong
+        return loss
+
+    def _imitation(self, output: Tensor, targets: Tensor) -> Tensor:
+        if not self.classes:
+            return functional.mse_loss(output, targets) / (targets.square().mean() + 1e-12)
+        heat = self.recipe.temperature
+        own, wanted = ((logits(x) / heat).log_softmax(dim=1) for x in (output, targets))
+        return heat**2 * functional.kl_div(own, wanted, reduction="batchmean", log_target=True)
+
+    def _penalty(self, s: Tensor) -> Tensor:
+        return self.recipe.synops * torch.relu(s - (self.recipe.target_s or 0))
+
+
+def logits(output: Tensor) -> Tensor:
+    """A single logit stands for two classes: itself, against zero."""
+    return functional.pad(output, (1, 0)) if output.shape[1] == 1 else output

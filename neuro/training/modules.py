@@ -1,0 +1,129 @@
+"""Trains a model that is made of spiking or binary layers: ours, SpikingJelly's or snnTorch's."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from neuro.conversion.export import Call
+from neuro.conversion.spiking import libraries
+from neuro.conversion.spiking.stepping import Stepped
+from neuro.layers import QuantisedLinear, SpikingMLP
+from neuro.layers.attention import Attention
+from neuro.layers.grid import straight_through
+from neuro.layers.linear import rounded
+from neuro.training.learner import Learner, Nudge, Outcome, Prunable
+from neuro.training.noise import DeviceNoise
+
+_NORMS_FREEZE_AT = 0.7  # batches of like length have statistics of their own, which eval mode lacks
+_ROWS_OF_A_BATCH = 2048
+_TABLE_PACE = 10.0  # embeddings are about ten times as large as weights
+
+
+class ModuleLearner(Learner):
+    """With `by_step`, the output has the time steps first, and their mean is what is trained."""
+
+    USUAL_LEARNING_RATE = 2e-3
+
+    def __init__(self, whole: Stepped, by_step: bool, noise: DeviceNoise | None) -> None:
+        super().__init__()
+        self.model, self._whole, self._by_step, self._noise = whole.model, whole, by_step, noise
+        self._layers = {name: m for name, m in self.model.named_modules() if isinstance(m, nn.Linear)}
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        tables = {id(m.weight) for m in self.modules() if isinstance(m, nn.Embedding)}
+        learned = [p for p in self.parameters() if p.requires_grad]
+        return [
+            {
+                "params": [p for p in learned if id(p) in tables],
+                "peak": _TABLE_PACE * rate,
+                "weight_decay": 0.0,
+            },
+            {"params": [p for p in learned if p.ndim > 1 and id(p) not in tables], "peak": rate},
+            {"params": [p for p in learned if p.ndim <= 1], "peak": rate, "weight_decay": 0.0},
+        ]
+
+    def enter(self, progress: float) -> None:
+        for module in self.train().modules():
+            if progress >= _NORMS_FREEZE_AT and isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+
+    def outcome(self, inputs: Any, nudge: Nudge | None = None) -> Outcome:
+        synops, macs = [torch.zeros(())], [0]
+
+        def count(layer: Any, x: Tensor, y: Tensor) -> None:
+            events = straight_through(x.abs(), x.detach().ne(0).float())
+            dense = y.numel() * layer.weight[0].numel()
+            if isinstance(layer, nn.Linear):
+                fan_out = layer.weight.detach().count_nonzero(dim=0).float()
+                synops.append(events.reshape(-1, len(fan_out)).sum(dim=0) @ fan_out)
+            else:
+                synops.append(events.mean() * dense)
+            macs.append(dense)
+
+        output = self._run(inputs, count, nudge)
+        output = output.mean(dim=0) if self._by_step else output
+        return Outcome(
+            output.flatten(0, -2), self._whole.steps * torch.stack(synops).sum() / max(sum(macs), 1)
+        )
+
+    def prunable(self) -> dict[str, Prunable]:
+        """All but the last layer, which is small and has the last word."""
+        found = {name: Prunable(layer.weight) for name, layer in list(self._layers.items())[:-1]}
+        for path, module in self.model.named_modules():
+            name = f"{path}.output".lstrip(".")
+            if isinstance(module, SpikingMLP):
+                found[name] = Prunable(module.output.weight, "neurons", module.output.in_features)
+            elif isinstance(module, Attention):
+                found[name] = Prunable(module.output.weight, "heads", module.heads)
+        return found
+
+    def inputs_seen(self, batches: Sequence[Any]) -> dict[str, Tensor]:
+        seen: dict[nn.Module, list[Tensor]] = defaultdict(list)
+
+        def keep(layer: Any, x: Tensor, _: Tensor) -> None:
+            rows = x.reshape(-1, x.shape[-1]).float()
+            seen[layer].append(rows[torch.randperm(len(rows))[:_ROWS_OF_A_BATCH]])
+
+        for inputs in batches:
+            self._run(inputs, keep)
+        return {name: torch.cat(seen[layer]) for name, layer in self._layers.items() if seen[layer]}
+
+    def _run(
+        self, inputs: Any, watch: Callable[[Any, Tensor, Tensor], None], nudge: Nudge | None = None
+    ) -> Tensor:
+        call, replaced = self._whole.own(Call.of(self.model, inputs)), {}
+        embeddings = [m for m in self.model.modules() if isinstance(m, nn.Embedding)]
+        with libraries.at_rest(self.model), ExitStack() as hooks:
+            if nudge and embeddings:
+                hooks.enter_context(embeddings[0].register_forward_hook(lambda _, __, y: nudge(y)))
+            elif nudge:
+                name, first = next(iter(call.tensors.items()))
+                replaced = {name: nudge(first.float())}
+            for layer in self.model.modules():
+                if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
+                    hooks.enter_context(layer.register_forward_hook(lambda m, x, y: watch(m, x[0], y)))
+                if isinstance(layer, nn.Linear) and self._noise and self.training:
+                    _disturb(layer, self._noise, hooks)
+            output: Tensor = call.first_output(self.model, **replaced)
+        return output
+
+
+def _disturb(layer: nn.Linear, noise: DeviceNoise, hooks: ExitStack) -> None:
+    """Add the device's error to a layer's sums, before its norm if it has one."""
+    errors: list[Tensor] = []
+
+    def draw(_: nn.Module, inputs: tuple[Tensor]) -> None:
+        bits = layer.weight_bits if isinstance(layer, QuantisedLinear) else None
+        errors.append(noise.error(inputs[0], rounded(layer.weight, bits)))
+
+    hooks.enter_context(layer.register_forward_pre_hook(draw))
+    if isinstance(layer, QuantisedLinear) and layer.norm:
+        hooks.enter_context(
+            layer.norm.register_forward_pre_hook(lambda _, y: y[0] + errors.pop().view_as(y[0]))
+        )
+    else:
+        hooks.enter_context(layer.register_forward_hook(lambda _, __, y: y + errors.pop()))

@@ -1,0 +1,59 @@
+"""Removes weights, hidden neurons and heads, and lets the weights that stay make up for them.
+
+A neuron or head is removed by zeroing the weights that read it. Conversion then drops it, with its cores.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neuro.conversion.rounding import Inputs
+from neuro.errors import InputError
+from neuro.training.learner import Learner, Prunable
+from neuro.training.recipe import Pruning
+
+_DAMPING = 0.05
+
+
+def require_prunable(learner: Learner, pruning: Pruning) -> None:
+    for kind in ("neurons", "heads"):
+        if getattr(pruning, kind) and not any(layer.reads == kind for layer in learner.prunable().values()):
+            raise InputError(f"The model has no {kind} that can be pruned whole. Prune its weights instead.")
+
+
+@torch.no_grad()
+def prune(learner: Learner, shares: Pruning, batches: Sequence[Any]) -> dict[str, Tensor]:
+    """Prune in place, and return which of each layer's weights stay."""
+    seen, masks = learner.eval().inputs_seen(batches), {}
+    for name, layer in learner.prunable().items():
+        if name not in seen or not (shares.weights or layer.reads):
+            continue
+        x, weight = seen.pop(name), layer.weight
+        kept = _inputs_kept(layer, x, getattr(shares, layer.reads) if layer.reads else 0.0)
+        rest = weight if kept.all() else _refitted(weight, x, kept)
+        if shares.weights:
+            levels, scale = Inputs(x[:, kept], by_importance=False).compact(rest, 8, shares.weights)
+            rest = torch.from_numpy(levels * scale[:, None]).float()
+        weight.copy_(torch.zeros_like(weight).index_copy_(1, kept.nonzero().squeeze(1), rest))
+        masks[name] = weight != 0
+    return masks
+
+
+def _inputs_kept(layer: Prunable, x: Tensor, share: float) -> Tensor:
+    """Those of the units that add most to the layer's output. One always stays."""
+    units = layer.units or 1
+    worth = (x.square().mean(dim=0) * layer.weight.square().sum(dim=0)).view(units, -1).sum(dim=1)
+    kept = torch.ones(units, dtype=torch.bool)
+    kept[worth.argsort(stable=True)[: min(round(share * units), units - 1)]] = False
+    return kept.repeat_interleave(x.shape[1] // units)
+
+
+def _refitted(weight: Tensor, x: Tensor, kept: Tensor) -> Tensor:
+    """The kept inputs' weights, with what those inputs predict of the others' work."""
+    own, lost = x[:, kept], x[:, ~kept] @ weight[:, ~kept].T
+    gram = (own.T @ own).double()
+    gram.diagonal().add_(gram.diagonal().mean() * (_DAMPING + len(gram) / len(x)) + 1e-12)
+    made_up: Tensor = torch.linalg.solve(gram, (own.T @ lost).double())
+    return weight[:, kept] + made_up.T.float()

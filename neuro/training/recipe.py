@@ -1,0 +1,56 @@
+"""How to train: the part of an experiment's `train` section that names no file."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from neuro.files.document import Count, Integer, Number, Schema
+
+Share = Annotated[Number, Field(ge=0, lt=1)]
+Weight = Annotated[Number, Field(ge=0, le=1e6)]
+
+
+class Pruning(Schema):
+    """Shares to remove. That of `weights` counts within what the other two leave."""
+
+    weights: Share = 0.0
+    neurons: Share = 0.0
+    heads: Share = 0.0
+    stages: Annotated[Integer, Field(ge=1, le=100)] = 3
+    until: Share = 0.4
+
+    def plan(self, steps: int) -> dict[int, "Pruning"]:
+        """The shares to reach before each of some steps. Early stages remove most, while it is cheap."""
+        if not (self.weights or self.neurons or self.heads):
+            return {}
+        found = {}
+        for stage in range(self.stages):
+            part = 1 - (1 - (stage + 1) / self.stages) ** 3
+            shares = {name: part * getattr(self, name) for name in ("weights", "neurons", "heads")}
+            found[int(self.until * steps * stage / max(self.stages - 1, 1))] = self.model_copy(update=shares)
+        return found
+
+
+class Recipe(Schema):
+    epochs: Annotated[Number, Field(gt=0, le=1e6)] | None = None
+    steps: Count | None = None
+    batch_tokens: Count = 512
+    learning_rate: Annotated[Number, Field(gt=0, le=1)] | None = None
+    weight_decay: Share = 0.01
+    distil: Annotated[Number, Field(ge=0, le=1)] = 0.9
+    temperature: Annotated[Number, Field(gt=0, le=100)] = 2.0
+    synops: Weight = 0.0
+    target_s: Annotated[Number, Field(gt=0)] | None = None
+    prune: Pruning = Pruning()
+    adversarial: Annotated[Number, Field(ge=0, le=10)] = 0.0
+    checkpoint_every_s: Annotated[Number, Field(ge=0)] = 60.0
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.target_s and not self.synops:
+            raise ValueError("target_s is where the penalty stops, so give synops, its weight, too.")
+        return self
+
+    def total_steps(self, batches: int) -> int:
+        """`steps` comes before `epochs`. With neither, it is one epoch."""
+        return self.steps or max(round((self.epochs or 1) * batches), 1)

@@ -1,0 +1,108 @@
+"""A float model whose answers a student learns."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from neuro.conversion import cache, export
+from neuro.errors import InputError, NeuroError
+from neuro.files.atomic import staged
+from neuro.network.arrays import Array
+
+_MOST_KEPT = 2**26  # numbers; a language model's answers are worked out anew in every epoch
+_AT_ONCE = 512
+
+
+class Teacher:
+    """`arguments` gives a batch in the form that the teacher takes."""
+
+    def __init__(self, model: nn.Module, arguments: Callable[[Any], Any]) -> None:
+        self.model, self._arguments = model, arguments
+        self._known: dict[int, Tensor] = {}
+
+    def answer(self, inputs: Any) -> Tensor:
+        """With a row for each sample or token."""
+        if id(inputs) in self._known:
+            return self._known[id(inputs)]
+        with export.evaluating(self.model) as model:
+            return export.run_source(model, export.Call.of(model, self._arguments(inputs))).flatten(0, -2)
+
+    def prepare(self, batches: Sequence[Any], advance: Callable[[int], None]) -> None:
+        """Answer batches that will come again."""
+        if self.answer(batches[-1]).numel() * len(batches) > _MOST_KEPT:
+            return
+
+        def answer_all() -> dict[str, Tensor]:
+            found = {}
+            for index, inputs in enumerate(batches):
+                found[str(index)] = self.answer(inputs).contiguous()
+                advance(1)
+            return found
+
+        answers = self._kept("answers", batches, answer_all)
+        self._known = {id(inputs): answers[str(index)] for index, inputs in enumerate(batches)}
+
+    @torch.no_grad()
+    def lend_embeddings(self, student: nn.Module, alone: Callable[[Array], Any]) -> None:
+        """Start the student's table from what the teacher knows of each token.
+
+        Half is the principal components of the teacher's own table. The other half is those of what its last
+        layer reads when the token is a whole text, as `alone` makes a batch of ids into.
+        """
+        theirs, ours = (_first(nn.Embedding, model.modules()) for model in (self.model, student))
+        if theirs is None or ours is None or len(theirs.weight) != len(ours.weight):
+            raise InputError("the student needs an embedding with the teacher's token ids.")
+        batches = [
+            alone(ids)
+            for ids in np.array_split(np.arange(len(ours.weight)), -(-len(ours.weight) // _AT_ONCE))
+        ]
+        (understood,) = self._kept(
+            "tokens", batches, lambda: {"": torch.cat(list(map(self._last_input, batches)))}
+        ).values()
+        width = ours.embedding_dim
+        for columns, known in ((slice(width // 2), understood), (slice(width // 2, width), theirs.weight)):
+            own = _components(known, ours.weight[:, columns].shape[1])
+            ours.weight[:, columns][:, : own.shape[1]] = own
+
+    def _last_input(self, inputs: Any) -> Tensor:
+        last = _first(nn.Linear, reversed(list(self.model.modules())))
+        seen: list[Tensor] = []
+        with last.register_forward_pre_hook(lambda _, x: seen.append(x[0])):
+            self.answer(inputs)
+        return seen[-1] if seen[-1].ndim == 2 else seen[-1].mean(dim=1)
+
+    def _kept(
+        self, kind: str, batches: Sequence[Any], work: Callable[[], dict[str, Tensor]]
+    ) -> dict[str, Tensor]:
+        """The result of some work on batches, which is kept on disk for other runs."""
+        name = cache.digest(repr(self.model), self.model.state_dict(), [self._arguments(x) for x in batches])
+        path = cache.folder() / f"{kind}-{name}.safetensors"
+        with suppress(OSError, SafetensorError):
+            return load_file(path)
+        found = work()
+        with suppress(NeuroError, SafetensorError), staged(path.parent) as scratch:
+            save_file(found, scratch / path.name)
+        return found
+
+
+def _first(kind: type[nn.Module], modules: Iterable[nn.Module]) -> Any:
+    return next((module for module in modules if isinstance(module, kind)), None)
+
+
+def _components(rows: Tensor, count: int) -> Tensor:
+    """The largest, mixed so that all columns have about the same variance, which is 1 on average."""
+    centred = rows - rows.mean(dim=0)
+    strengths, directions = (
+        own.float()[..., -count:] for own in torch.linalg.eigh((centred.T @ centred).double())
+    )
+    mixing = torch.linalg.qr(
+        torch.randn(len(strengths), len(strengths), generator=torch.Generator().manual_seed(0))
+    ).Q
+    mixed: Tensor = centred @ directions / strengths.clamp(min=1e-12) ** 0.25 @ mixing
+    return mixed / mixed.std().clamp(min=1e-12)
