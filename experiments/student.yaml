@@ -11,9 +11,9 @@ train:
   data: {path: data/calibration.tsv}
   teacher: distilbert-sst2
   inherit_embeddings: true    # start from the principal components of the teacher's table
-  epochs: 3
+  epochs: 2
   learning_rate: 3.0e-3
-  synops: 0.1                 # the weight of S in the loss
+  synops: 0.02                # the weight of S in the loss
 # The GPU runs the student's own layers once, without spikes. To price the teacher there instead:
 # baseline_model: distilbert-sst2
 hardware: [loihi2, transformorphic]

@@ -234,3 +234,9 @@ def test_a_plain_loop_learns_which_of_two_tokens_is_the_commoner(weight_bits):
         nn.functional.cross_entropy(model(ids), labels).backward()
         optimiser.step()
     assert (model.eval()(ids).argmax(dim=1) == labels).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("size", [255.0, 0.001])
+def test_eval_mode_warns_of_inputs_that_its_fixed_point_loses(size):
+    with pytest.warns(UserWarning, match="Scale the inputs"):
+        layers.QuantisedLinear(4, 1).eval()(torch.full((1, 4), size))

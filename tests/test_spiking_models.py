@@ -9,6 +9,7 @@ from spikingjelly.activation_based import neuron as jelly
 from torch import nn
 
 import neuro
+import zoo
 from neuro import layers
 from neuro.cost import control, devices
 from neuro.engine.events import SpikePanels
@@ -187,6 +188,34 @@ def test_rounding_is_reported_as_firing_rates_before_and_after():
         )
 
 
+class SpikeDriven(nn.Module):
+    """Gates that span all tokens and all of a head's channels, and Vᵀ K before the queries."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.qkv = layer.Conv2d(2, 4, 3, padding=1), layer.Conv2d(4, 12, 3, padding=1)
+        self.lifs = nn.ModuleList(jelly.IFNode(threshold) for threshold in (0.3, 0.1, 3.0, 2.0))
+        functional.set_step_mode(self, "m")
+
+    def forward(self, frames):
+        spikes = self.lifs[1](self.qkv(self.lifs[0](self.conv(frames))))
+        q, k, v = spikes.flatten(3).unflatten(2, (3, 2, 2)).unbind(2)
+        by_channel, by_token = (
+            self.lifs[2]((k * v).sum(-1, keepdim=True)),
+            self.lifs[3](q.sum(-2, keepdim=True)),
+        )
+        return (q * by_channel + by_token * k + v @ k.mT @ q).flatten(2, 3).mean(0)
+
+
+@pytest.mark.slow
+def test_spike_driven_attention_converts():
+    model, frames = SpikeDriven(), torch.randn(3, 2, 2, 4, 4)
+    fast, plain = both_schedules(neuro.convert(model, [frames], weight_bits=None), frames)
+    assert_same_run(fast, plain)
+    np.testing.assert_allclose(fast.output, model(frames).detach(), atol=1e-5)
+    assert all(0 < train.mean() < 1 for train in fast.trains.values())
+
+
 class Tutorial(nn.Module):
     """Takes `[B, T, ...]`, fills a tensor step by step, and answers with a membrane."""
 
@@ -240,6 +269,46 @@ def test_neurons_and_heads_that_nothing_reads_are_dropped_but_stay_dense_work():
     np.testing.assert_array_equal(run.output, block(x).detach())
     assert (network["mlp.hidden.linear"].size, network["attention.key"].size) == (8, WIDTH // HEADS)
     assert run.activity.dense_macs == whole.activity.dense_macs
+
+
+class Membrane(nn.Module):
+    """It takes just eight samples, and reads out a neuron that can never fire."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last, self.lif = (
+            nn.Linear(16, 6),
+            nn.Linear(6, 3),
+            snntorch.Leaky(0.9, threshold=1e9),
+        )
+
+    def forward(self, images):
+        return self.lif(self.last(self.first(images.view(8, -1)).relu()))[1]
+
+
+def test_a_model_fresh_from_training_in_double_with_a_fixed_batch_of_as_many_samples_as_steps():
+    model, images = Membrane().double(), torch.randn(8, 1, 4, 4).double()
+    images[:2] /= 100
+    model.first.bias.data /= 100
+    expected = torch.stack([model(images) for _ in range(8)]).detach()
+    run = neuro.simulate(neuro.convert(model, [images], steps=8), images)
+    assert zoo.relative_error(run.output, expected) < 0.02
+
+
+def test_vectors_take_a_mask_and_one_of_our_neurons_may_serve_twice():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lif, self.readout = layers.LIF(threshold=0.25), layers.Readout(pool=True)
+
+        def forward(self, x, mask):
+            first, second = self.lif(x), self.lif(2 * x)
+            return self.readout(first + second, mask)
+
+    model, x = Twice().eval(), torch.randn(4, 3, 6, 5)
+    run = neuro.simulate(neuro.convert(model, [(x, MASK)]), (x, MASK))
+    np.testing.assert_allclose(run.output, model(x, MASK), atol=1e-3)
+    assert list(run.trains) == ["lif", "lif#2"]
 
 
 class Wrong(nn.Module):

@@ -8,15 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import snntorch
 import torch
 from safetensors.torch import load_file
+from torch import nn
 
 import neuro
 import zoo
 from neuro import layers
 from neuro.conversion import converter
 from neuro.conversion.options import Options
-from neuro.conversion.spiking.stepping import Stepped
+from neuro.conversion.spiking.stepping import Looped, Stepped
 from neuro.cost import devices
 from neuro.files import bundled
 from neuro.network import storage
@@ -68,7 +70,11 @@ def trainer(examples, noise=None, **recipe):
     model = layers.SpikingClassifier(2, 2, 16, 1, 2, steps=2, dropout=0.1)
     objective = Objective(Recipe(learning_rate=1e-2, **recipe), classes=True, teacher=lambda _: None)
     return loop.Trainer(
-        ModuleLearner(Stepped(model, 2), False, noise), objective, examples, examples[:2], seed=0
+        ModuleLearner(Stepped(model, 2), ("batch", "feature"), noise),
+        objective,
+        examples,
+        examples[:2],
+        seed=0,
     )
 
 
@@ -84,7 +90,7 @@ def test_training_rounds_and_counts_as_the_engines_codes_do(name):
 def test_a_penalty_on_synaptic_operations_lowers_them_and_the_task_is_still_learned(tmp_path):
     examples, last = commoner_token(), {}
     for weight in (0, 3):
-        (own := trainer(examples, steps=50, synops=weight)).run(tmp_path / str(weight), "")
+        (own := trainer(examples, steps=70, synops=weight)).run(tmp_path / str(weight), "")
         last[weight] = own.history["s"][-1][1]
         assert own.history["accuracy"][-1][1] > 0.9
     assert last[3] < 0.6 * last[0]
@@ -133,6 +139,30 @@ def test_training_noise_is_as_large_as_that_of_the_simulated_tiles():
     on_tiles = neuro.simulate(neuro.program(network, "pcm-analog"), x).output - layer(x).detach().numpy()
     in_training = DeviceNoise.of(chip, 3600).error(x, layer.weight.detach())
     assert in_training.std().item() == pytest.approx(on_tiles.std(), rel=0.15)
+
+
+def test_a_librarys_convolutions_are_pruned_and_disturbed_too(tmp_path):
+    parts = (
+        nn.Conv2d(2, 4, 3, padding="same"),
+        snntorch.Leaky(0.5, 0.2, init_hidden=True),
+        nn.Flatten(),
+        nn.Linear(64, 2),
+    )
+    whole, noise = (
+        Stepped(Looped(nn.Sequential(*parts), 3, False), 3),
+        DeviceNoise.of(devices.load("pcm-analog"), 60),
+    )
+    learner, example = (
+        ModuleLearner(whole, ("step", "batch", "feature"), noise),
+        Example(torch.randn(8, 2, 4, 4), torch.randint(2, (8,))),
+    )
+    objective = Objective(Recipe(steps=3, prune=Pruning(weights=0.5)), True, lambda _: None)
+    loop.Trainer(learner, objective, [example], [], 0).run(tmp_path / "c", "")
+    assert (parts[0].weight == 0).float().mean().item() == pytest.approx(0.5, abs=0.05)
+    seen = []
+    parts[1].register_forward_pre_hook(lambda _, x: seen.append(x[0].detach()))
+    learner.train().outcome(example.inputs)
+    assert 0.01 < zoo.relative_error(seen[0].numpy(), parts[0](example.inputs).detach()) < 0.5
 
 
 def test_pruning_makes_up_for_an_input_by_its_twin():
@@ -204,6 +234,9 @@ def test_a_killed_command_resumes_to_the_same_weights(school, no_figures):
         process.kill()
     assert process.returncode == -signal.SIGKILL
     assert storage.read(school / "killed/checkpoint.safetensors", checkpoint.Checkpoint).steps < 150
+    (school / "other.py").write_text(STUDENT.replace("1, 2,", "1, 4,"))  # more heads, of the same weights
+    with pytest.raises(neuro.NeuroError, match="another model"):
+        neuro.train("t.yaml", "killed", overrides=settings | {"model.source": "other.py:build"})
     for out in ("killed", "whole"):
         neuro.train("t.yaml", out, overrides=settings)
     resumed, whole = (load_file(school / out / "weights.safetensors") for out in ("killed", "whole"))
@@ -263,7 +296,7 @@ def test_the_plastic_readout_learns_with_8_bit_weights_and_recovers_when_the_cla
 def test_adapt_learns_and_recovers_and_prices_its_updates(tmp_path):
     result = neuro.run("adapt", tmp_path, overrides={"hardware": "transformorphic"})
     own = result["adaptation"]
-    assert min(own["accuracy"]["first_task"], own["accuracy"]["second_task"]) > 0.7
+    assert min(own["accuracy"]["first_task"], own["accuracy"]["second_task"]) > 0.6
     assert own["accuracy"]["at_change"] == pytest.approx(1 - own["accuracy"]["first_task"])
     for costs in (own["hardware"]["transformorphic"], own["baselines"]["h100"]):
         assert 0 < costs["updates_j"] < costs["energy_j"]

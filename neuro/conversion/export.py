@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 from torch.export import Dim, ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 from neuro.conversion.custom import Rules
 from neuro.errors import ConversionError, InputError, first_line
@@ -83,7 +84,7 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
         p.device.type != "cpu" or (p.is_floating_point() and p.dtype != torch.float32)
         for p in model.parameters()
     ):
-        model = copy.deepcopy(model).to("cpu", torch.float32)
+        model = copy.deepcopy(model, _detached(model)).to("cpu", torch.float32)
     modes = {module: module.training for module in model.modules()}
     try:
         with torch.autocast("cpu", enabled=False):
@@ -91,6 +92,12 @@ def evaluating(model: nn.Module) -> Iterator[nn.Module]:
     finally:
         for module, training in modes.items():
             module.training = training
+
+
+def _detached(model: nn.Module) -> dict[int, Any]:
+    """Copies of the tensors that a training step has left in its modules, which `deepcopy` would refuse."""
+    held = tree_leaves([vars(module) for module in model.modules()])
+    return {id(x): x.detach().clone() for x in held if isinstance(x, Tensor) and not x.is_leaf}
 
 
 def run_source(model: nn.Module, call: Call) -> Tensor:

@@ -11,7 +11,7 @@ from neuro.conversion.options import Options
 from neuro.conversion.products import products
 from neuro.conversion.spiking import converter as spiking
 from neuro.conversion.spiking.libraries import is_spiking
-from neuro.conversion.spiking.stepping import Stepped, stepped
+from neuro.conversion.spiking.stepping import Looped, Stepped
 from neuro.errors import ConversionError, InputError
 from neuro.network.arrays import Array
 from neuro.network.pipeline import Pipeline
@@ -32,13 +32,13 @@ def convert(
     return spiking.convert(model, calibration, options)
 
 
-def source_output(model: nn.Module, batch: Any, steps: int | None) -> Array:
-    """What a model answers in eval mode, from rest."""
+def source_output(model: nn.Module, batch: Any, looped: Pipeline | None) -> Array:
+    """What a model answers in eval mode, from rest. It is called once for each step of a `looped` network."""
     with export.evaluating(model) as model:
         call = export.Call.of(model, batch)
         if not is_spiking(model):
             return export.run_source(model, call).numpy()
-        whole = stepped(model, call, steps) if steps else Stepped(model, 0)
+        whole = Stepped(Looped(model, looped.steps, bool(looped.signature.time)) if looped else model, 0)
         return whole.run(whole.own(call)).numpy()
 
 

@@ -127,6 +127,17 @@ class _Sample:
             self.spiked.add(spike)
             self.counts[projection.source.population]["spikes"] += int(np.count_nonzero(events))
 
+    def _enter_buffer(self, projection: Synaptic, levels: Array, token: int) -> None:
+        """Spikes that windows will send several times count once, in the slot after they are made."""
+        name, timetable = projection.source.population, self.timetable
+        end = (int(timetable.start[name][0]) + token + 1) * timetable.period + timetable.window
+        train = self.network.code(projection.source).train(levels)
+        self.counts[name]["spikes"] += int(np.count_nonzero(train))
+        if projection in self.recorded:
+            self.events[name] += [
+                (end - len(train) + tick, at, train[tick, at]) for tick, at in np.argwhere(train)
+            ]
+
     def _taps(self, projection: Projection, tokens: Array, step: int) -> Array:
         """A window's tokens side by side, from those that its source has made so far."""
         made = self.history[projection.source]
@@ -152,8 +163,8 @@ class _Sample:
             head, axon = divmod(neuron, fan_in)
             arrived[head] += events[neuron] * synapses[head, axon]
             self.counts[projection.target]["synops"] += int(np.count_nonzero(synapses[head, axon]))
-            if projection in self.recorded:
-                address = head * (source.size // heads) + axon if source.per_token else neuron % source.size
+            if projection in self.recorded and window_of(projection) is None:
+                address = head * (source.size // heads) + axon if source.per_token else neuron
                 self.events[source.name].append((tick, address, events[neuron]))
         return arrived.ravel()
 
@@ -194,8 +205,7 @@ class _Sample:
         for index, levels in enumerate(outputs):
             self.history[Signal(name, index)].append(levels)
         for windowed in (p for p in self.network.spiking(name) if window_of(p) is not None):
-            spikes = self.network.code(windowed.source).spikes(outputs[windowed.source.output])
-            self.counts[name]["spikes"] += int(spikes.sum())
+            self._enter_buffer(windowed, outputs[windowed.source.output].ravel(), token)
         for projection in (p for p in self.network.out_of(name) if window_of(p) is None):
             if not self.network.narrows(projection) or place == self._place(
                 self.network[projection.target], 0

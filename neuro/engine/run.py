@@ -12,7 +12,7 @@ from neuro.errors import NotRecordedError
 from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import require_room
 from neuro.network.host import Tokens, offsets, positions
-from neuro.network.parts import Signal, Synaptic
+from neuro.network.parts import Signal, Synaptic, window_of
 from neuro.network.pipeline import Pipeline
 from neuro.network.timetable import Timetable
 
@@ -187,18 +187,19 @@ def spikes_on(
 ) -> Array:
     """The spikes that a projection's levels stand for, in the form that `Spikes.of` takes.
 
-    With `most`, they are those of that many of the first neurons.
+    With `most`, they are those of that many of the first neurons. A spike that windows send several times
+    is listed once, when it enters their buffer.
     """
     code, source = network.code(projection.source), network[projection.source.population]
-    sent = timetable.on(projection, levels[projection.source])
+    sent = timetable.fired_into(projection, levels[projection.source])
     train = code.train(sent[:, :most]).swapaxes(0, 1)
     rows, ticks, columns = np.nonzero(train)
-    carried = timetable.carried(projection)
+    carried, first = timetable.carried(projection), timetable.departure(projection)
+    if window_of(projection) is not None:
+        carried, first = source.tokens(timetable.lengths), timetable.start[source.name] + 1
     samples = np.repeat(np.arange(len(carried)), carried)[rows]
-    slots = timetable.departure(projection)[samples] + positions(carried)[rows]
-    groups, members = np.divmod(
-        columns % (width := levels[projection.source].shape[1]), width // source.groups
-    )
+    slots = first[samples] + positions(carried)[rows]
+    groups, members = np.divmod(columns, sent.shape[1] // source.groups)
     when = slots * timetable.period + timetable.window - code.ticks + ticks
     neurons = groups * (source.size // source.groups) + members
     return np.array([samples, when, neurons, train[rows, ticks, columns]])

@@ -23,7 +23,7 @@ class Source:
         architecture: Text that fixes everything about the module but its weights, where that is known.
         rules: The user's, for operators that have no spiking form.
         blocks: Cuts the module down to some of its blocks.
-        steps: The time steps to call it for, if it has no loop over them.
+        looped: Its network, if the module has no loop over time and must be called for each step.
         time_first: It takes `[T, B, ...]`, where data has `[samples, T, ...]`.
     """
 
@@ -36,7 +36,7 @@ class Source:
     architecture: str | None = None
     rules: Any = None
     blocks: "Blocks | None" = None
-    steps: int | None = None
+    looped: Pipeline | None = None
     time_first: bool = False
 
     def arguments(self, inputs: Any) -> Any:
@@ -65,4 +65,4 @@ class Source:
             return None
         from neuro.conversion import front_ends
 
-        return front_ends.source_output(self.module, inputs, self.steps)
+        return front_ends.source_output(self.module, inputs, self.looped)

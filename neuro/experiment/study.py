@@ -168,7 +168,7 @@ class Study:
                 architecture=source.architecture,
                 announce=announce,
             )
-        source.steps = options.steps
+        source.looped = network if options.steps else None
         return replace(network, labels=network.labels or source.labels)
 
     def _with_baseline(self, network: Pipeline, baseline: ModelSpec, inputs: Any) -> Pipeline:

@@ -71,17 +71,18 @@ class TrainingStudy(Study):
         from safetensors.torch import save_file
 
         from neuro.conversion.spiking import converter
+        from neuro.conversion.spiking.builder import outline
         from neuro.training.modules import ModuleLearner
 
         with self.experiment.document.blame("model", "source"):  # what cannot convert is refused at once
             stepped, graph = converter.read(self.source.module, [batch], options)
-        learner = ModuleLearner(stepped, "step" in graph.axes, self._noise())
-        self._fit(learner, graph.is_language_model)
+        learner = ModuleLearner(stepped, graph.axes, self._noise())
+        self._fit(learner, graph.is_language_model, [outline(node) for node in graph.nodes])
         with staged(self._out) as scratch:
             state = self.source.module.state_dict()
             save_file({name: x.clone().contiguous() for name, x in state.items()}, scratch / WEIGHTS)
 
-    def _fit(self, learner: "Learner", is_language: bool) -> None:
+    def _fit(self, learner: "Learner", is_language: bool, structure: object = None) -> None:
         from neuro.conversion import cache
         from neuro.training.loop import Trainer
         from neuro.training.losses import Objective
@@ -104,10 +105,14 @@ class TrainingStudy(Study):
 
         settings = train.model_dump(exclude={"data", "teacher", "noise", "checkpoint_every_s"})
         content = self.settings.convert.model_dump(), self.settings.seed, examples, self._noise()
-        teaching = teacher and teacher.model.state_dict()
-        fingerprint = cache.digest(
-            settings, content, repr(learner), self.source.module.state_dict(), teaching
+        model = (
+            self.model.model.parameters,
+            structure,
+            self.source.architecture,
+            self.source.module.state_dict(),
         )
+        teaching = teacher and teacher.model.state_dict()
+        fingerprint = cache.digest(settings, content, repr(learner), model, teaching)
         if teacher and trainer.steps >= len(examples):
             with self._progress.step("Asking the teacher", total=len(examples)) as step:
                 teacher.prepare([batch.inputs for batch in parts[0]], step.advance)
@@ -178,7 +183,9 @@ class TrainingStudy(Study):
 def _require_targets(learner: "Learner", example: "Example", targets: Any) -> None:
     shape = learner.eval().outcome(example.inputs).output.shape
     if targets is None and example.labels is None:
-        raise InputError("the training data has no labels, and there is no teacher. Give one of the two.")
+        raise InputError(
+            "the training data has no class labels, and there is no teacher. Give one of the two."
+        )
     if targets is not None and targets.shape != shape:
         raise InputError(
             f"the teacher answers a batch with {list(targets.shape)}, and the model {list(shape)}."

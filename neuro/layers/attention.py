@@ -85,8 +85,8 @@ class SpikingAttention(Attention):
         causal: A token sees only itself and those before it.
         linear: Takes Q (Kᵀ V), which gives the same in time that is linear in the tokens.
         scale: Of the product. By default the power of two nearest to 1 / (2 √(dim / heads)).
-        binary_scores: Each score passes through a neuron, so that values too meet only 0 and 1.
-        neuron: Is copied for each place. By default `LIF()`.
+        binary_scores: Each score passes through a `LIF()`, so that values too meet only 0 and 1.
+        neuron: Is copied for each other place. By default `LIF()`.
         fires: Whether it gives spikes, or the currents of its last linear layer.
     """
 

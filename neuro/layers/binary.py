@@ -49,7 +49,8 @@ class BinaryEmbedding(nn.Embedding):
         return self._rounded(super().forward(ids))
 
     def _rounded(self, rows: Tensor) -> Tensor:
-        return grid.straight_through(rows, torch.ones_like(rows).masked_fill(rows < 0, -1))
+        """A row of zeros, such as that of `padding_idx`, stays so."""
+        return grid.straight_through(rows, rows.sign())
 
 
 class TernaryEmbedding(BinaryEmbedding):

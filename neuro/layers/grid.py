@@ -3,6 +3,8 @@
 float64 holds each product below exactly. Rounding is to nearest with ties up, as in neuron programs.
 """
 
+import warnings
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,7 @@ PAYLOAD_UNIT = 2.0**-8  # of a real number on its way into synapses
 PAYLOAD_BITS = 16
 VOLTAGE_LIMIT = 2**31 - 1  # in units
 _GAIN_BITS = 15
+_FEWEST_LEVELS = 4
 
 
 def straight_through(x: Tensor, value: Tensor) -> Tensor:
@@ -28,6 +31,19 @@ def snap(x: Tensor, unit: float = UNIT, limit: int = STATE.limit) -> Tensor:
 
 def snap_payload(x: Tensor) -> Tensor:
     return snap(snap(x), PAYLOAD_UNIT, 2 ** (PAYLOAD_BITS - 1) - 1)
+
+
+def warn_if_lost(layer: object, x: Tensor, currents: Tensor) -> None:
+    """Training mode has no limits, so a model can come to need more than eval mode holds."""
+    if torch.compiler.is_compiling() or not x.numel():
+        return
+    largest_input, largest = float(x.detach().abs().max()), float(currents.detach().abs().max())
+    if max(largest_input, largest) > STATE.limit * UNIT or 0 < largest_input < _FEWEST_LEVELS * PAYLOAD_UNIT:
+        warnings.warn(
+            f"In eval mode, {type(layer).__name__} holds inputs in steps of 1/256, and inputs and "
+            "currents within ±128. These do not fit. Scale the inputs to about 1.",
+            stacklevel=2,
+        )
 
 
 def snap_gain(gain: Tensor) -> Tensor:

@@ -72,7 +72,9 @@ class QuantisedLinear(nn.Linear):
         if self.weight_bits and not self.training:
             levels, gain, offset = self.folded()
             sums = functional.linear(grid.snap_payload(x), levels)
-            return grid.snap(grid.snap(sums * gain, limit=2**52) + offset).to(self.weight.dtype)
+            currents = grid.snap(sums * gain, limit=2**52) + offset
+            grid.warn_if_lost(self, x, currents)
+            return grid.snap(currents).to(self.weight.dtype)
         x = x if x.is_floating_point() else x.to(self.weight.dtype)
         y = functional.linear(x, rounded(self.weight, self.weight_bits), self.bias)
         return self.norm(y.reshape(-1, self.out_features)).view_as(y) if self.norm else y

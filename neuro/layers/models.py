@@ -44,7 +44,11 @@ class _TextModel(nn.Module):
                 f"{type(self).__name__} takes whole-number ids of [B, tokens], with up to "
                 f"{len(self.positions)} tokens, not {ids.dtype} {list(ids.shape)}."
             )
-        x = self.encoder(self.dropout(self.embedding(ids) + self.positions[: ids.shape[1]]))
+        try:
+            embedded = self.embedding(ids)
+        except IndexError:
+            raise InputError(f"The ids must lie from 0 to {self.embedding.num_embeddings - 1}.") from None
+        x = self.encoder(self.dropout(embedded + self.positions[: ids.shape[1]]))
         for block in self.blocks:
             x = block(x, mask)
         scores: Tensor = self.head(self.neuron(x))

@@ -130,7 +130,8 @@ def _input_limits(
     for projection in incoming:
         source = _source(projection.source, earlier)
         code = source.outputs[projection.source.output]
-        _require(target.once or not source.once, f"{source.name!r} has one token only")
+        spreads = window_of(projection) is not None
+        _require(target.once or spreads or not source.once, f"{source.name!r} has one token only")
         _require(not isinstance(projection, Synaptic) or code.bits <= MAX_SPIKE_BITS, f"{code} is too wide")
         taps = _taps(projection, source, target)
         if isinstance(projection, Written):

@@ -94,7 +94,7 @@ class Timetable:
     def places(self, population: Population) -> Array:
         """The position in its text of each token that a population takes."""
         if population.extent and not population.once:
-            return np.repeat(positions(population.span(self.lengths)), population.steps)
+            return np.asarray(positions(population.span(self.lengths)).repeat(population.steps))
         return self._places.take(self.answers) if population.once else self._places
 
     def in_use(self, population: Population) -> Array:

@@ -1,6 +1,7 @@
 """Fine-tunes an ordinary transformer through the spike code that conversion will give it."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -16,6 +17,7 @@ from neuro.conversion.calibration import Spread, Tuned
 from neuro.conversion.graph import Graph
 from neuro.conversion.nodes import Activation, Affine, Attention, Embedded, Linear, Multiply, Node, Norm, Rows
 from neuro.conversion.options import Options
+from neuro.conversion.passes.narrowing import usual_needs
 from neuro.conversion.passes.rewriting import rewrite
 from neuro.layers.grid import straight_through
 from neuro.layers.linear import rounded
@@ -109,15 +111,19 @@ class CodedLearner(Learner):
         return Outcome(output, synops / max(macs, 1), torch.stack(errors).mean() if errors else 0.0)
 
     def prunable(self) -> dict[str, Prunable]:
-        """All but the layers that work once for a sample and end the model, which cost next to nothing."""
-        found = {}
+        """All but the last layer, which has the last word."""
+        readers, found = Counter(x for node in self._graph.nodes for x in node.inputs), {}
         for node, index in self._linears.items():
-            site, weight = node.inputs[0], self.weights[index]
-            is_hidden = isinstance(site, Activation | Multiply) and node is not self._graph.output
-            if isinstance(site, Attention) and site.group == 1:
-                found[str(index)] = Prunable(weight, "heads", site.heads)
-            elif node is not self._graph.output:
-                found[str(index)] = Prunable(weight, "neurons", site.width) if is_hidden else Prunable(weight)
+            site, layer = node.inputs[0], Prunable(self.weights[index])
+            makers = _makers(site, readers) if isinstance(site, Activation | Attention | Multiply) else None
+            if makers:
+                layer = layer._replace(makers=tuple(self.weights[self._linears[own]] for own in makers))
+                is_heads = isinstance(site, Attention)
+                layer = layer._replace(
+                    reads="heads" if is_heads else "neurons", units=getattr(site, "heads", site.width)
+                )
+            if node is not self._graph.output:
+                found[str(index)] = layer
         return found
 
     def inputs_seen(self, batches: Sequence[Any]) -> dict[str, Tensor]:
@@ -190,3 +196,13 @@ class CodedLearner(Learner):
                         hidden[node] = values - self._centres[node]
             self._before = inputs, values, hidden
         return self._before[1:]
+
+
+def _makers(node: Node, readers: Counter[Node]) -> list[Linear] | None:
+    """The layers behind a node, if each of its channels has rows of its own in them."""
+    if readers[node] > 1 or usual_needs(node, torch.arange(node.width)) is None:
+        return None
+    if isinstance(node, Linear):
+        return [node]
+    found = [_makers(x, readers) if x.width == node.width else None for x in node.inputs]
+    return [layer for own in found for layer in own or ()] if all(found) else None

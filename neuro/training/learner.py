@@ -24,11 +24,16 @@ class Outcome(NamedTuple):
 
 
 class Prunable(NamedTuple):
-    """A linear layer's weights, whose inputs are `units` hidden neurons or heads if it `reads` either."""
+    """A linear layer's weights, whose inputs are `units` hidden neurons or heads if it `reads` either.
+
+    Attributes:
+        makers: The weights that have a row for each of those inputs, and serve nothing else.
+    """
 
     weight: Tensor
     reads: Literal["neurons", "heads"] | None = None
     units: int = 0
+    makers: tuple[Tensor, ...] = ()
 
 
 class Learner(nn.Module):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from neuro.conversion.export import Call
 from neuro.conversion.spiking import libraries
@@ -15,23 +16,26 @@ from neuro.layers import QuantisedLinear, SpikingMLP
 from neuro.layers.attention import Attention
 from neuro.layers.grid import straight_through
 from neuro.layers.linear import rounded
+from neuro.network.readout import Axes
 from neuro.training.learner import Learner, Nudge, Outcome, Prunable
 from neuro.training.noise import DeviceNoise
 
+Layer = nn.Linear | nn.Conv1d | nn.Conv2d
+
 _NORMS_FREEZE_AT = 0.7  # batches of like length have statistics of their own, which eval mode lacks
 _ROWS_OF_A_BATCH = 2048
-_TABLE_PACE = 10.0  # embeddings are about ten times as large as weights
+_TABLE_PACE = 3.0  # embeddings are larger than weights, and each is seldom met
 
 
 class ModuleLearner(Learner):
-    """With `by_step`, the output has the time steps first, and their mean is what is trained."""
+    """`axes` are those of the output. If it has time steps, their mean is what is trained."""
 
     USUAL_LEARNING_RATE = 2e-3
 
-    def __init__(self, whole: Stepped, by_step: bool, noise: DeviceNoise | None) -> None:
+    def __init__(self, whole: Stepped, axes: Axes, noise: DeviceNoise | None) -> None:
         super().__init__()
-        self.model, self._whole, self._by_step, self._noise = whole.model, whole, by_step, noise
-        self._layers = {name: m for name, m in self.model.named_modules() if isinstance(m, nn.Linear)}
+        self.model, self._whole, self._axes, self._noise = whole.model, whole, axes, noise
+        self._layers = {name: m for name, m in self.model.named_modules() if isinstance(m, Layer)}
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         tables = {id(m.weight) for m in self.modules() if isinstance(m, nn.Embedding)}
@@ -65,27 +69,33 @@ class ModuleLearner(Learner):
             macs.append(dense)
 
         output = self._run(inputs, count, nudge)
-        output = output.mean(dim=0) if self._by_step else output
-        return Outcome(
-            output.flatten(0, -2), self._whole.steps * torch.stack(synops).sum() / max(sum(macs), 1)
-        )
+        output = output.mean(dim=self._axes.index("step")) if "step" in self._axes else output
+        rows = output.flatten(0, -2) if "feature" in self._axes else output.reshape(-1, 1)
+        return Outcome(rows, self._whole.steps * torch.stack(synops).sum() / max(sum(macs), 1))
 
     def prunable(self) -> dict[str, Prunable]:
         """All but the last layer, which is small and has the last word."""
-        found = {name: Prunable(layer.weight) for name, layer in list(self._layers.items())[:-1]}
+        found = {
+            name: Prunable(layer.weight.flatten(1))
+            for name, layer in list(self._layers.items())[:-1]
+            if _is_whole(layer)
+        }
         for path, module in self.model.named_modules():
             name = f"{path}.output".lstrip(".")
             if isinstance(module, SpikingMLP):
-                found[name] = Prunable(module.output.weight, "neurons", module.output.in_features)
+                found[name] = Prunable(
+                    module.output.weight, "neurons", module.output.in_features, (module.hidden.linear.weight,)
+                )
             elif isinstance(module, Attention):
-                found[name] = Prunable(module.output.weight, "heads", module.heads)
+                makers = tuple(layer.weight for layer in (module.query, module.key, module.value))
+                found[name] = Prunable(module.output.weight, "heads", module.heads, makers)
         return found
 
     def inputs_seen(self, batches: Sequence[Any]) -> dict[str, Tensor]:
         seen: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
         def keep(layer: Any, x: Tensor, _: Tensor) -> None:
-            rows = x.reshape(-1, x.shape[-1]).float()
+            rows = _rows(layer, x).flatten(0, -2).float()
             seen[layer].append(rows[torch.randperm(len(rows))[:_ROWS_OF_A_BATCH]])
 
         for inputs in batches:
@@ -103,22 +113,37 @@ class ModuleLearner(Learner):
             elif nudge:
                 name, first = next(iter(call.tensors.items()))
                 replaced = {name: nudge(first.float())}
-            for layer in self.model.modules():
-                if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d):
-                    hooks.enter_context(layer.register_forward_hook(lambda m, x, y: watch(m, x[0], y)))
-                if isinstance(layer, nn.Linear) and self._noise and self.training:
+            for layer in self._layers.values():
+                hooks.enter_context(layer.register_forward_hook(lambda m, x, y: watch(m, x[0], y)))
+                if self._noise and self.training and _is_whole(layer):
                     _disturb(layer, self._noise, hooks)
             output: Tensor = call.first_output(self.model, **replaced)
         return output
 
 
-def _disturb(layer: nn.Linear, noise: DeviceNoise, hooks: ExitStack) -> None:
+def _is_whole(layer: Layer) -> bool:
+    """A grouped convolution is neither pruned nor disturbed."""
+    return isinstance(layer, nn.Linear) or layer.groups == 1
+
+
+def _rows(layer: Layer, x: Tensor) -> Tensor:
+    """What a layer's flattened weights meet: for a convolution, `[images, places, inputs]`."""
+    if isinstance(layer, nn.Linear):
+        return x
+    sizes, flat = layer.kernel_size, (1,) * (2 - len(layer.kernel_size))
+    images = functional.pad(x.flatten(0, -len(sizes) - 2), layer._reversed_padding_repeated_twice)
+    images = images.unsqueeze(2) if flat else images
+    return functional.unfold(images, flat + sizes, flat + layer.dilation, 0, flat + layer.stride).mT
+
+
+def _disturb(layer: Layer, noise: DeviceNoise, hooks: ExitStack) -> None:
     """Add the device's error to a layer's sums, before its norm if it has one."""
     errors: list[Tensor] = []
 
     def draw(_: nn.Module, inputs: tuple[Tensor]) -> None:
         bits = layer.weight_bits if isinstance(layer, QuantisedLinear) else None
-        errors.append(noise.error(inputs[0], rounded(layer.weight, bits)))
+        error = noise.error(_rows(layer, inputs[0]), rounded(layer.weight.flatten(1), bits))
+        errors.append(error if isinstance(layer, nn.Linear) else error.mT)
 
     hooks.enter_context(layer.register_forward_pre_hook(draw))
     if isinstance(layer, QuantisedLinear) and layer.norm:
@@ -126,4 +151,4 @@ def _disturb(layer: nn.Linear, noise: DeviceNoise, hooks: ExitStack) -> None:
             layer.norm.register_forward_pre_hook(lambda _, y: y[0] + errors.pop().view_as(y[0]))
         )
     else:
-        hooks.enter_context(layer.register_forward_hook(lambda _, __, y: y + errors.pop()))
+        hooks.enter_context(layer.register_forward_hook(lambda _, __, y: y + errors.pop().reshape_as(y)))

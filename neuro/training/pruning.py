@@ -1,6 +1,6 @@
 """Removes weights, hidden neurons and heads, and lets the weights that stay make up for them.
 
-A neuron or head is removed by zeroing the weights that read it. Conversion then drops it, with its cores.
+A neuron or head is removed by zeroing its weights, in and out. Conversion then drops it, with its cores.
 """
 
 from collections.abc import Sequence
@@ -26,8 +26,8 @@ def require_prunable(learner: Learner, pruning: Pruning) -> None:
 @torch.no_grad()
 def prune(learner: Learner, shares: Pruning, batches: Sequence[Any]) -> dict[str, Tensor]:
     """Prune in place, and return which of each layer's weights stay."""
-    seen, masks = learner.eval().inputs_seen(batches), {}
-    for name, layer in learner.prunable().items():
+    seen, layers = learner.eval().inputs_seen(batches), learner.prunable()
+    for name, layer in layers.items():
         if name not in seen or not (shares.weights or layer.reads):
             continue
         x, weight = seen.pop(name), layer.weight
@@ -37,8 +37,9 @@ def prune(learner: Learner, shares: Pruning, batches: Sequence[Any]) -> dict[str
             levels, scale = Inputs(x[:, kept], by_importance=False).compact(rest, 8, shares.weights)
             rest = torch.from_numpy(levels * scale[:, None]).float()
         weight.copy_(torch.zeros_like(weight).index_copy_(1, kept.nonzero().squeeze(1), rest))
-        masks[name] = weight != 0
-    return masks
+        for maker in layer.makers:
+            maker[~kept] = 0
+    return {name: layer.weight != 0 for name, layer in layers.items()}
 
 
 def _inputs_kept(layer: Prunable, x: Tensor, share: float) -> Tensor:

@@ -16,9 +16,9 @@ from neuro.conversion.tracing.traced import UnsupportedError, compact
 
 ANY_STEP = 511  # a value that is the same in all steps
 MEAN_STEP = 510  # the mean over steps, which linear operators may put off
-MOST_NODES = 2**12
+MOST_NODES, MOST_SAMPLES = 2**11, 2**8
 
-_BITS = {"channel": 22, "token": 18, "sample": 2, "step": 9}
+_BITS = {"channel": 19, "token": 16, "sample": 8, "step": 9}
 _CONSTANT = -1
 
 
@@ -89,8 +89,8 @@ class Shadows:
             addresses = addresses >> bits
         if (number := int(addresses.max())) != addresses.min() or number == _CONSTANT:
             raise UnsupportedError(
-                "its input mixes the values of several layers, or of a layer and a constant. That includes a "
-                "loop over time whose steps differ, as in a recurrent network, which can be read from NIR"
+                "its input mixes the values of several layers, or of a layer and a constant, as after a "
+                "cat. So does a recurrent network's loop over time; read that from NIR"
             )
         return View(list(self._nodes)[number], shape=x.shape, **parts)
 

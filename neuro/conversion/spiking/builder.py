@@ -79,6 +79,14 @@ class Builder:
             self._made[key] = cut
         return self._made[key]
 
+    def wired(self, node: Node, sources: Tensor) -> Node:
+        """A channel for each row of `sources`, which is the sum of those channels of the node."""
+        weight = torch.zeros(len(sources), node.width).scatter_add_(1, sources, torch.ones(sources.shape))
+        groups = max(node.width // sources.shape[1], 1)
+        return self.node(
+            nodes.Wiring, (node,), len(sources), weight, torch.zeros(len(sources)), groups=groups
+        )
+
     def settled(self, x: View) -> View:
         """With a mean over steps worked out. It is then the value of the last step."""
         if not x.is_at(MEAN_STEP):

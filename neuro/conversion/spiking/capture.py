@@ -15,13 +15,13 @@ from neuro.conversion.faults import Fault
 from neuro.conversion.graph import live_nodes
 from neuro.conversion.nodes import Embedded, Node
 from neuro.conversion.spiking import libraries, nodes
-from neuro.conversion.spiking.addresses import ANY_STEP, View
+from neuro.conversion.spiking.addresses import ANY_STEP, MOST_SAMPLES, View
 from neuro.conversion.spiking.builder import outline
 from neuro.conversion.spiking.graph import SpikingGraph
 from neuro.conversion.spiking.stepping import Stepped
 from neuro.conversion.spiking.tracer import StoppedError, Tracer
 from neuro.conversion.tracing.traced import UnsupportedError, compact
-from neuro.errors import InputError
+from neuro.errors import InputError, first_line
 from neuro.network.host import Features
 from neuro.network.readout import Axes, Axis
 from neuro.network.signature import Padding, Patches, Signature
@@ -55,6 +55,10 @@ class Reading:
     def token_axis(self) -> int:
         return 1 if self.time is None else 2
 
+    def size(self, x: Tensor) -> tuple[int, int]:
+        """The samples and tokens of a sequence."""
+        return x.shape[self.batch_axis], x.shape[self.token_axis]
+
     def cut(self, call: Call, samples: int | None, tokens: int | None = None, first: int = 0) -> Call:
         """With so many samples from the `first` on, and so many tokens. Too few are repeated."""
         own = {}
@@ -67,14 +71,31 @@ class Reading:
 
 
 def capture(stepped: Stepped, example: Call, max_tokens: int | None) -> tuple[SpikingGraph, Reading]:
-    failures = [
-        _Failure(-1, [Fault("the first argument", "", "it needs an axis of samples and one of features")])
-    ]
-    for reading in _readings(next(iter(example.tensors.values())), stepped.steps):
-        if isinstance(found := _trace(stepped, reading, reading.cut(example, _SAMPLES)), SpikingGraph):
+    """On two samples, or on the whole batch if the model takes only its own number of them."""
+    (x, *others), failures = example.tensors.values(), []
+    for reading in _readings(x, stepped.steps):
+        if not all(reading.kind in ("ids", "vectors") and own.shape == reading.size(x) for own in others):
+            continue
+        call = reading.cut(example, _SAMPLES)
+        if 1 < x.shape[reading.batch_axis] <= MOST_SAMPLES and not _runs(stepped, call):
+            call = example
+        if isinstance(found := _trace(stepped, reading, call), SpikingGraph):
             return _for_any_length(stepped, reading, example, found, max_tokens), reading
         failures.append(found)
+    if not failures:
+        raise InputError(
+            "A spiking model takes one tensor with axes of samples and features, and beside that only masks "
+            "and ids of [batch, tokens]."
+        )
     raise faults.error(max(failures, key=lambda failure: failure.progress).faults, takes_rules=False)
+
+
+def _runs(stepped: Stepped, call: Call) -> bool:
+    try:
+        stepped.run(call)
+    except InputError:
+        return False
+    return True
 
 
 def _readings(x: Tensor, steps: int) -> Iterator[Reading]:
@@ -96,11 +117,9 @@ def _for_any_length(
     own, wanted = graph.max_tokens, max_tokens or max(USUAL_MAX_TOKENS, graph.max_tokens)
     most, too_many, length = min(own, wanted), wanted + 1, wanted
     while most + 1 < too_many:
-        try:
-            stepped.run(reading.cut(example, 1, length))
-            most = length
-        except InputError:
-            too_many = length
+        most, too_many = (
+            (length, too_many) if _runs(stepped, reading.cut(example, 1, length)) else (most, length)
+        )
         length = (most + too_many) // 2
     other = most if most > own and (graph.has_positions or own < 3) else own - 1
     second = _trace(
@@ -141,8 +160,9 @@ def _trace(stepped: Stepped, reading: Reading, call: Call) -> SpikingGraph | _Fa
         tracer.faults.append(Fault("the first output", "", str(reason)))
     except StoppedError:
         pass
-    except Exception:  # the model cannot take a batch that is cut this way, so it is not meant this way
-        return _Failure(-1, [])
+    except Exception as error:  # most likely the model cannot take a batch that is cut this way
+        fault = Fault("the call", tracer.graph.path, f"it fails while it is followed ({first_line(error)})")
+        return _Failure(tracer.progress - 1, [fault])
     if tracer.faults:
         return _Failure(tracer.progress, tracer.faults)
     terms = [term for node in live_nodes(output) if isinstance(node, Embedded) for term in node.terms]
@@ -175,10 +195,6 @@ def _arguments(reading: Reading, call: Call, steps: int) -> tuple[Signature, int
     views = {name: view(node, x, step, along(reading.batch_axis, x), address // width, address % width)}
     padding = None
     for other, own in others:
-        if reading.kind not in ("ids", "vectors") or own.shape != (x.shape[reading.batch_axis], tokens):
-            raise InputError(
-                f"Beside {name}, a spiking model may take only masks and ids of [batch, tokens], not {other}."
-            )
         if is_mask := "mask" in other or "pad" in other or own.dtype == torch.bool or own.is_floating_point():
             padding = Padding(other, 0, "padding" if own[:, 0].any() else "tokens")
         node = nodes.Mask(other, (), 1, bool(own[:, 0].any())) if is_mask else nodes.Ids(other, (), 1)

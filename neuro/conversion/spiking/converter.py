@@ -36,7 +36,8 @@ from neuro.network.timetable import Timetable
 _MOST_ROWS = 2**16  # of calibration data that is run, as tokens times steps
 _PADDING_TOLERANCE = 0.02
 _NOTABLY_PRUNED = 0.1
-_SUSPECT_ERROR = 0.1
+_SUSPECT_ERROR, _EXACT_ERROR = 0.1, 1e-3
+_WIDENINGS = 3
 
 
 def read(model: nn.Module, calibration: Iterable[Any], options: Options) -> tuple[Stepped, SpikingGraph]:
@@ -53,6 +54,11 @@ def convert(model: nn.Module, calibration: Iterable[Any], options: Options) -> P
         graph = replace(graph, output=drop_unread(graph.output, nodes.needs))
         some = list(_unpadded(graph, reading, calls))
         network = _lowered(graph, takes_spikes, options, some)
+        for _ in range(0 if graph.is_exact else _WIDENINGS):  # the two samples traced may have been quiet
+            if not any(_run(network, call).activity.saturations for call in some):
+                break
+            graph = replace(graph, largest={key: 8 * size for key, size in graph.largest.items()})
+            network = _lowered(graph, takes_spikes, options, some)
         _require_blind_to_padding(whole, network, reading, calls)
         network = replace(network, products=named(source.products(), network.projections))
         conversion = _compared(whole, network, some, graph.is_exact)
@@ -129,10 +135,8 @@ def _unpadded(graph: SpikingGraph, reading: Reading, calls: Sequence[Call]) -> I
     rows = 0
     for call in calls:
         tokens = graph.signature.unpad(call.arguments)
-        each = int(tokens.lengths.min()) * graph.steps
-        samples = min(len(tokens.lengths), max((_MOST_ROWS - rows) // each, 1))
-        yield reading.cut(call, samples, None if tokens.real.all() else int(tokens.lengths.min()))
-        if (rows := rows + samples * each) >= _MOST_ROWS - each:
+        yield reading.cut(call, None, None if tokens.real.all() else int(tokens.lengths.min()))
+        if (rows := rows + int(tokens.lengths.sum()) * graph.steps) >= _MOST_ROWS:
             return
 
 
@@ -185,9 +189,13 @@ def _compared(whole: Stepped, network: Pipeline, calls: Sequence[Call], is_exact
         for call in calls:
             expected, run = whole.run(call).numpy(), _run(network, call)
             for path, train in run.trains.items():
-                count(path, "network", train)
+                count(path.partition("#")[0], "network", train)
             error, signal = error + np.square(run.output - expected).sum(), signal + np.square(expected).sum()
             activity += run.activity
+    is_exact &= not error > _EXACT_ERROR**2 * signal and all(
+        own["source"] == own["network"] or own["source count"] != own["network count"]
+        for own in sums.values()
+    )
     rates = {
         path: (
             None if is_exact else own["source"] / own["source count"],
@@ -206,8 +214,8 @@ def _compared(whole: Stepped, network: Pipeline, calls: Sequence[Call], is_exact
         error_budget=None,
         layer_errors={},
         method="exact" if is_exact else "rounding",
-        weight_bits=max((projection.bits for projection in fixed), default=8),
+        weight_bits=max(fixed, key=lambda projection: projection.weights.size).bits if fixed else 8,
         prune=pruned if fixed and pruned > _NOTABLY_PRUNED else 0.0,
         s=activity.s,
-        firing_rates={path: rates[path] for path in network.neurons},
+        firing_rates={path: rates[path] for path in network.neurons if path in rates},
     )

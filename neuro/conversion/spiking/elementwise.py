@@ -78,15 +78,22 @@ def _one_more_step(graph: Builder, total: View, term: View) -> View:
 
 
 def _aligned(graph: Builder, a: View, b: View) -> tuple[View, Node]:
-    """The first as a view of all its node's channels, and the second's node with its own in that order."""
+    """The larger as a view of all its node's channels, and the other's node, spread over the same places."""
+    a, b = sorted((a, b), key=lambda x: -x.token.numel() * x.channel.numel())
     a, b = graph.tight(graph.of_one_token(a)), graph.of_one_token(b)
-    step = common_step(a, b)
-    together = torch.equal(a.sample, b.sample) and torch.equal(a.token, b.token)
-    together &= len({(nodes.tokens_of(x.node, graph.tokens), nodes.is_map(x.node)) for x in (a, b)}) == 1
-    order = graph.table(a, b.channel % b.node.width, a.channel % a.node.width, a.node.width)
-    if step is None or not together or order is None:
-        raise UnsupportedError("both sides must be of the same token and time step, channel for channel")
-    return a.then(a.node, step=step), graph.picked(b.node, order.long())
+    step, other = common_step(a, b), b.node
+    channels = graph.table(a, b.channel % other.width, a.channel % a.node.width, a.node.width)
+    tokens = graph.table(a, b.token, a.token, graph.count(a.node))
+    is_alike = torch.equal(a.sample, b.sample) and nodes.is_map(a.node) == nodes.is_map(other)
+    if step is None or channels is None or tokens is None or not is_alike:
+        raise UnsupportedError("both sides must be of the same sample and time step")
+    if len(channels.unique()) < len(channels):
+        other = graph.wired(other, channels.long().unsqueeze(1))
+    else:
+        other = graph.picked(other, channels.long())
+    if not torch.equal(a.token, b.token) or graph.count(a.node) != graph.count(other):
+        other = graph.node(nodes.Pooling, (other,), other.width, "sum", tokens.long().unsqueeze(1).numpy())
+    return a.then(a.node, step=step), other
 
 
 def subtract(graph: Builder, a: Any, b: Any, alpha: float = 1) -> View:
@@ -109,7 +116,9 @@ def multiply(graph: Builder, a: Any, b: Any) -> View:
     return graph.affine(x, b)
 
 
-def divide(graph: Builder, a: View, b: Any) -> View:
+def divide(graph: Builder, a: View, b: Any, rounding_mode: str | None = None) -> View:
+    if rounding_mode:
+        raise UnsupportedError("it may not round")
     if _is_mask(b, counted=True) and isinstance(a.node, nodes.Pooling) and a.node.window is None:
         return a.then(graph.node(nodes.Pooling, a.node.inputs, a.node.width, "mean"))
     if isinstance(b, View):

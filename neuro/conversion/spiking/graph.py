@@ -1,10 +1,12 @@
 """A spiking model's operator graph."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from neuro.conversion import naming
 from neuro.conversion.graph import live_nodes
 from neuro.conversion.nodes import Add, Affine, Embedded, Node
 from neuro.conversion.passes.rewriting import rewrite
@@ -15,7 +17,9 @@ from neuro.conversion.spiking.nodes import (
     Pooling,
     RunningSum,
     Scores,
+    Stairs,
     Synapses,
+    Wiring,
     is_causal,
     tokens_of,
 )
@@ -63,7 +67,7 @@ class SpikingGraph:
     def is_exact(self) -> bool:
         """Whether all its layers were trained with the engine's own rounding."""
         return all(
-            n.bits if isinstance(n, Synapses) else n.on_grid
+            (n.bits or isinstance(n, Wiring)) if isinstance(n, Synapses) else n.on_grid
             for n in self.nodes
             if isinstance(n, Synapses | Neuron)
         )
@@ -110,6 +114,16 @@ class SpikingGraph:
                 width, causal = node.inputs[1].width, is_causal(node)
                 found.append(replace(work, kind="attention", inputs=width, outputs=width, causal=causal))
         return tuple(found)
+
+    def neurons(self) -> dict[str, list[Node]]:
+        """The pieces of each neuron module, in the order of its channels. A further use is named `#2`."""
+        found: dict[str, dict[int, Node]] = defaultdict(dict)
+        for node in self.nodes:
+            if isinstance(node, Stairs) or (isinstance(node, Neuron) and node.gives == "spikes"):
+                channels = node.channels.tolist() if isinstance(node, Neuron) else range(node.width)
+                taken = {name for name, own in found.items() if own.keys() & channels}
+                found[naming.unused(node.name, taken)].update(dict.fromkeys(channels, node))
+        return {name: list(dict.fromkeys(own[at] for at in sorted(own))) for name, own in found.items()}
 
     def role(self, layer: Synapses) -> Role:
         """Attention's projections make Q, K and V, or read its output."""

@@ -92,7 +92,7 @@ class Leaves:
         x = graph.affine(self._on_grid(x) if on_grid and how.gain != 1 else x, how.gain)
         decay, threshold = (graph.per_channel(x, own) for own in (how.decay, how.threshold))
         fading = None if how.current_decay is None else graph.per_channel(x, how.current_decay)
-        options = how.reset, how.strict, how.levels, fading
+        options = torch.arange(x.node.width), how.reset, how.strict, how.levels, fading
         neuron = graph.node(
             nodes.Neuron, (x.node,), x.node.width, decay, threshold, *options, on_grid=on_grid
         )

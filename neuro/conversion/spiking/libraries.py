@@ -31,11 +31,12 @@ class Dynamics(NamedTuple):
         (v, current), threshold = state, self.threshold
         was_above = v > threshold
         current = self.gain * x + (0 if self.current_decay is None else self.current_decay * current)
-        v = self.decay * v + current - int(self.reset == "subtract late") * was_above * threshold
+        v = self.decay * v + current
+        v = torch.where(was_above, v - threshold, v) if self.reset == "subtract late" else v
         needed = threshold * (1 + int(self.reset == "subtract warily") * was_above)
         fired = v > needed if self.strict else v >= needed
         taken = {"value": v, "subtract": threshold, "subtract warily": threshold}.get(self.reset, 0.0)
-        return fired * self.height, (v - fired * taken, current)
+        return fired * self.height, (torch.where(fired, v - taken, v), current)
 
 
 def _kinds(module: nn.Module, package: str) -> set[str]:
@@ -88,6 +89,8 @@ def _from_spikingjelly(neuron: Any) -> Dynamics:
 def _from_snntorch(neuron: Any) -> Dynamics:
     if neuron.inhibition or neuron.state_quant:
         raise UnsupportedError("inhibition and state_quant have no spiking form here")
+    if hasattr(neuron, "alpha") and neuron.reset_mechanism == "zero":
+        raise UnsupportedError("its reset to zero also drops a step's input. Use subtract")
     is_late = getattr(neuron, "reset_delay", True)
     resets: tuple[Reset, ...] = ("subtract late" if is_late else "subtract warily", "value", "none")
     return Dynamics(

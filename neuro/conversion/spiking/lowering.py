@@ -1,6 +1,5 @@
 """Turns a spiking model's graph into populations and projections."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal
 
@@ -25,7 +24,6 @@ from neuro.network.parts import (
     Pooled,
     Projection,
     Role,
-    Signal,
     Write,
     Written,
     sum_limit,
@@ -56,11 +54,9 @@ class Lowering:
         self._values: dict[Node, Fixed] = {}
         self.projections: dict[nodes.Synapses, Dense] = {}
 
-        neurons: dict[str, list[Signal]] = defaultdict(list)
         for node in graph.nodes:
             self._values[node] = self._lower(node)
-            if isinstance(node, nodes.Stairs) or (isinstance(node, nodes.Neuron) and node.gives == "spikes"):
-                neurons[node.name].append(self._send(node).signal)
+        neurons = {name: tuple(self._send(n).signal for n in own) for name, own in graph.neurons().items()}
         output = self._send(graph.output)
         self.network = Pipeline(
             populations=tuple(draft.finish() for draft in self._drafts),
@@ -69,7 +65,7 @@ class Lowering:
             feeds=tuple(self._feeds),
             readout=Readout(output.signal, output.step, graph.axes, steps=graph.steps, grid=graph.grid),
             max_tokens=graph.max_tokens,
-            neurons={name: tuple(signals) for name, signals in neurons.items()},
+            neurons=neurons,
         )
 
     def _lower(self, node: Node) -> Fixed:
@@ -122,7 +118,12 @@ class Lowering:
             window=node.window,
         )
         self._wires.append(self.projections[node])
-        sums = _received(draft, sum_limit(weights.levels.shape[1], sent.code, weights.bits), sent.step)
+        limit = sum_limit(weights.levels.shape[1], sent.code, weights.bits)
+        if isinstance(node, nodes.Wiring):
+            return _received(
+                draft, limit, sent.step, programs.summed(sent.whole, int(node.weight.sum(dim=1).max()))
+            )
+        sums = _received(draft, limit, sent.step)
         return sums.affine(weights.scale, node.bias.double().numpy())
 
     def _attention(self, node: nodes.Scores | nodes.Mixed) -> Fixed:

@@ -29,12 +29,17 @@ class Synapses(Linear):
     bits: int | None = None
 
 
+class Wiring(Synapses):
+    """Weights of 0 and 1 that only add channels up, or copy them."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Neuron(Node):
     """current = current_decay × current + x, and v = decay × v + current. It starts at 0, and resets to it.
 
     Attributes:
         decay, threshold, current_decay: One for each channel.
+        channels: Which of its module's they are.
         strict: It fires above the threshold, and not at it.
         levels: It sends how many thresholds v holds, up to this many.
         reset: `subtract warily` doubles the threshold while the last reset has left v above it, as
@@ -45,6 +50,7 @@ class Neuron(Node):
 
     decay: Tensor
     threshold: Tensor
+    channels: Tensor
     reset: Reset
     strict: bool = False
     levels: int = 1

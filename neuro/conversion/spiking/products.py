@@ -100,6 +100,8 @@ def product(graph: Builder, a: Any, b: Any) -> View:
         if b.ndim == 3 and len(compact(b)) > 1:
             raise UnsupportedError("its weights must be the same for all heads")
         return linear(graph, a, b.reshape(-1, *b.shape[-2:])[0].T)
+    if isinstance(a.node, nodes.Outer) and not isinstance(b.node, nodes.Outer):
+        return _transposed(product(graph, _transposed(b), _transposed(a)))
     a, b = graph.settled(a), graph.settled(b)
     step = common_step(a, b)
     same = len({nodes.tokens_of(x.node, graph.tokens) for x in (a, b)}) == 1 or isinstance(
@@ -179,7 +181,10 @@ def _through_outer(graph: Builder, q: View, kv: View, outer: nodes.Outer) -> Vie
     """Q (Kᵀ V) is (Q Kᵀ) V, which is how a chip with written synapses takes it."""
     (keys, values), heads, (inner, size) = outer.inputs, outer.width, kv.shape[-2:]
     head = compact(kv.channel // (inner * size))
-    if not (kv.channel == of_heads(head.flatten(), inner * size).view(*head.shape[:-2], inner, size)).all():
+    in_order = of_heads(head.flatten(), inner * size)
+    if (kv.channel == in_order.view(*head.shape[:-2], size, inner).mT).all():
+        keys, values = values, keys
+    elif not (kv.channel == in_order.view(*head.shape[:-2], inner, size)).all():
         raise UnsupportedError("Kᵀ V must meet the queries as it is")
     scores = graph.node(nodes.Scores, (_heads(graph, q, head)[0], keys), heads)
     node: Node = graph.node(nodes.Mixed, (scores, values), values.width)

@@ -12,7 +12,7 @@ from neuro.conversion.nodes import Add, Affine, Multiply, Node
 from neuro.conversion.spiking.nodes import Neuron, OnGrid, RunningSum, Stairs
 from neuro.conversion.spiking.signals import ROUNDED, STATE_ROOM, WIDEST_SUM, Signals
 from neuro.layers import grid
-from neuro.network.codes import Graded
+from neuro.network.codes import CURRENT_LIMIT, Graded
 from neuro.network.operators import ELEMENTWISE, Bounds
 from neuro.network.tracing import Value
 
@@ -60,7 +60,8 @@ def summed(whole: Bounds | None, terms: int) -> Bounds | None:
 
 def _neuron(node: Neuron, signals: Signals, x: Fixed) -> Fixed:
     precision = ROUNDED if node.on_grid else signals.precision
-    reach = STATE_ROOM * max(signals.largest(node), float(node.threshold.abs().max()))
+    largest = signals.largest(node)  # a threshold that no sum of steps comes near must not set the unit
+    reach = STATE_ROOM * max(largest, min(float(node.threshold.abs().max()), x.home.steps * largest))
     unit = grid.UNIT if node.on_grid else 2.0 ** math.ceil(math.log2(reach) + 1 - precision.state)
     currents = x.in_steps(unit).saturate(Graded(precision.state).limit)
     value = _step(node, x.home, currents, unit, precision.gain, 2 ** min(precision.state + 7, WIDEST_SUM) - 1)
@@ -75,7 +76,7 @@ def _step(node: Neuron, home: Draft, x: Value, unit: float, fraction: int, limit
     """`x` is in steps of `unit`, decays have `fraction` bits, and what is kept saturates at `limit`."""
 
     def numbers(values: Tensor, step: float) -> Value:
-        whole = np.floor(values.numpy() / step + 0.5)
+        whole = np.floor(values.numpy() / step + 0.5).clip(-CURRENT_LIMIT, CURRENT_LIMIT)
         same = (whole == whole[0]).all()
         return home.trace.constant(int(whole[0])) if same else home.trace.parameter(home.by_neuron(whole))
 

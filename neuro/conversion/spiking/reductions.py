@@ -75,9 +75,7 @@ def _over_channels(kind: Kind, graph: Builder, x: View, channels: Tensor) -> Vie
     if kind == "max" or channels.min() < 0:
         raise UnsupportedError("over channels, only a sum or a mean converts")
     groups = channels.flatten(0, -2)
-    weight = torch.zeros(len(groups), x.node.width).scatter_add_(1, groups, torch.ones(groups.shape))
-    votes = graph.node(nodes.Synapses, (x.node,), len(groups), weight, torch.zeros(len(groups)))
-    summed = x.then(votes, channel=torch.arange(len(groups)).view(channels.shape[:-1]))
+    summed = x.then(graph.wired(x.node, groups), channel=torch.arange(len(groups)).view(channels.shape[:-1]))
     return graph.affine(summed, 1 / groups.shape[1] if kind == "mean" else 1)
 
 

@@ -1,7 +1,7 @@
 """Finds how many time steps a model runs, and gives a loop over time to a model that has none."""
 
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ def stepped(model: nn.Module, call: Call, steps: int | None) -> Stepped:
             "The model's neurons take one time step in each call, and it has no loop over time. Give the "
             "number of steps to run it for, as steps=8 in Python or convert.steps in an experiment."
         )
-    if steps not in (None, own):
+    if steps:
         raise InputError(f"steps is {steps}, but the model runs {own} by itself. Leave it out.")
     if own > MOST_STEPS:
         raise ConversionError(f"The model runs {own} time steps, and at most {MOST_STEPS} convert.")
@@ -87,11 +87,14 @@ def _count(model: nn.Module, call: Call) -> tuple[int, bool]:
 
 
 def _has_frames(model: nn.Module, call: Call, steps: int) -> bool:
+    """Whether the input is `[steps, B, ...]`, and no batch that happens to have as many samples."""
     name, x = next(iter(call.tensors.items()))
     if x.ndim < 3 or len(x) != steps:
         return False
+    with suppress(InputError):
+        if Stepped(model, 1).run(call).shape[:-1][:2] != x.shape[:2]:
+            return False
     frame = Call(call.arguments | {name: x[0]}, call.positional)
-    try:
+    with suppress(InputError):
         return _count(model, frame)[1] and Stepped(model, 1).run(frame).shape[0] == x.shape[1]
-    except InputError:
-        return False
+    return False

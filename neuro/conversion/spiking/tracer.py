@@ -23,6 +23,7 @@ from neuro.conversion.spiking.builder import Builder
 from neuro.conversion.spiking.stepping import Stepped
 from neuro.conversion.tracing.rules import SHAPE_ONLY, TABULATED
 from neuro.conversion.tracing.traced import UnsupportedError
+from neuro.layers import LIF
 from neuro.network.signature import Padding
 
 RULES: dict[str, Callable[..., View]] = {
@@ -110,6 +111,8 @@ class Tracer(TorchDispatchMode):
             assert isinstance(x, Tensor)
             outputs = output if isinstance(output, tuple) else (output,)
             with self._blaming(type(module).__name__):
+                if isinstance(module, LIF) and (args[1:] or named.keys() - {"x"}):
+                    raise UnsupportedError("it must be given all its time steps at once, and no state")
                 views = self._leaves.views(module, self.shadows.view(x), x, outputs)
                 for value, view in zip(outputs, views, strict=True):
                     self._write(value, view, x)
