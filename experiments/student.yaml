@@ -11,7 +11,8 @@ train:
   data: {path: data/calibration.tsv}
   teacher: distilbert-sst2
   inherit_embeddings: true    # start from the principal components of the teacher's table
-  epochs: 2
+  augment: 0.6                # further texts, made up from the data and labelled by the teacher alone
+  epochs: 1.5
   learning_rate: 3.0e-3
   synops: 0.02                # the weight of S in the loss
 # The GPU runs the student's own layers once, without spikes. To price the teacher there instead:

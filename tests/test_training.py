@@ -30,6 +30,7 @@ from neuro.training.modules import ModuleLearner
 from neuro.training.noise import DeviceNoise
 from neuro.training.readout import PlasticReadout
 from neuro.training.recipe import Pruning, Recipe
+from neuro.training.variants import variants
 from test_cli import invoke, refused
 
 STUDENT = """
@@ -109,11 +110,23 @@ def test_an_interrupted_run_resumes_to_the_same_bits_with_every_option_on(tmp_pa
     with pytest.raises(KeyboardInterrupt):
         (first := trainer(examples, noise, **options)).run(tmp_path / "cut", "same", stop_in_the_fourth)
     assert storage.read(tmp_path / "cut", checkpoint.Checkpoint).steps == 3
-    (second := trainer(examples, noise, **options)).run(tmp_path / "cut", "same")
+    assert (second := trainer(examples, noise, **options)).resume(tmp_path / "cut", "same")
+    second.run(tmp_path / "cut", "same")
     torch.testing.assert_close(second.learner.state_dict(), whole.learner.state_dict(), rtol=0, atol=0)
     assert second.history == whole.history
     with pytest.raises(neuro.NeuroError, match="another model, data or recipe"):
-        trainer(examples, noise, **options).run(tmp_path / "cut", "other")
+        trainer(examples, noise, **options).resume(tmp_path / "cut", "other")
+
+
+def test_made_up_texts_keep_their_ends_and_padding_and_use_only_tokens_of_the_data():
+    batch = {name: x.numpy() for name, x in zoo.sentences(40, seed=0).items()}
+    ids, lengths = batch["input_ids"], batch["attention_mask"].sum(axis=1, keepdims=True)
+    ends, made = (np.arange(9) == 0) | (np.arange(9) >= lengths - 1), variants([batch], 3, seed=0)
+    for own in (other["input_ids"] for other in made):
+        assert np.array_equal(own[ends], ids[ends])
+        assert set(own[~ends]) <= set(ids[~ends])
+        assert 0.2 < np.mean(own[~ends] != ids[~ends]) < 0.7
+    assert len(made) == 3
 
 
 def test_a_stored_training_run_still_opens():

@@ -10,6 +10,7 @@ from neuro.experiment import data
 from neuro.experiment.data.batches import Batch
 from neuro.network.arrays import Array
 from neuro.network.circuit.numbers import require_room
+from neuro.training.variants import variants
 
 _MOST_HELD_OUT = 512
 
@@ -50,3 +51,14 @@ def alone(tokenizer: Any, ids: Array) -> dict[str, Array]:
     ends = tokenizer("")["input_ids"] if tokenizer else []
     texts = np.insert(np.tile(np.array(ends, np.int64), (len(ids), 1)), min(len(ends), 1), ids, axis=1)
     return {"input_ids": texts, "attention_mask": np.ones_like(texts)}
+
+
+def made_up(batches: Sequence[Batch], share: float, seed: int) -> list[Batch]:
+    """Further batches, with no labels."""
+    if share and not (isinstance(batches[0].inputs, dict) and "input_ids" in batches[0].inputs):
+        raise InputError("only texts can be augmented. Remove it.")
+    return (
+        [Batch(inputs, None) for inputs in variants([b.inputs for b in batches], share, seed)]
+        if share
+        else []
+    )

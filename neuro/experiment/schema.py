@@ -121,7 +121,14 @@ class Train(Recipe):
     validation: Annotated[Integer, Field(ge=0)] | None = None
     teacher: Model | None = None
     inherit_embeddings: bool = False
+    augment: Annotated[Number, Field(ge=0, le=100)] = 0.0
     noise: Noise | None = None
+
+    @model_validator(mode="after")
+    def _has_teacher(self) -> Self:
+        if (self.inherit_embeddings or self.augment) and not self.teacher:
+            raise ValueError("inherit_embeddings and augment need a teacher.")
+        return self
 
 
 class Adapt(Schema):

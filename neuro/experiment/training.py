@@ -83,49 +83,52 @@ class TrainingStudy(Study):
             save_file({name: x.clone().contiguous() for name, x in state.items()}, scratch / WEIGHTS)
 
     def _fit(self, learner: "Learner", is_language: bool, structure: object = None) -> None:
-        from neuro.conversion import cache
         from neuro.training.loop import Trainer
         from neuro.training.losses import Objective
 
         train, blame = self._train, self.experiment.document.blame
         teacher, classes = self._load_teacher(), self.source.task not in ("embedding", "regression")
         with blame("train", "data"):
-            parts = self._batches(learner, classes and not is_language)
-        examples, held_out = ([self._example(batch, is_language) for batch in part] for part in parts)
-        raw = {id(e.inputs): b.inputs for e, b in zip(examples + held_out, parts[0] + parts[1], strict=True)}
-        answer = (lambda x: teacher.answer(raw[id(x)])) if teacher else learner.own_targets
+            given, held_out = self._batches(learner, classes and not is_language)
+        with blame("train", "augment"):
+            made_up = lessons.made_up(given, train.augment, self.settings.seed)
+        batches = [*given, *made_up, *held_out]
+        examples = [self._example(batch, is_language) for batch in batches]
+        as_read = {id(example.inputs): batch.inputs for example, batch in zip(examples, batches, strict=True)}
+        answer = (lambda x: teacher.answer(as_read[id(x)])) if teacher else learner.own_targets
+        objective, count = Objective(train, classes, answer), len(given) + len(made_up)
         with blame("train"):
             _require_targets(learner, examples[0], answer(examples[0].inputs))
-            trainer = Trainer(
-                learner, Objective(train, classes, answer), examples, held_out, self.settings.seed
-            )
-        if teacher and train.inherit_embeddings:
-            with blame("train", "inherit_embeddings"):
-                teacher.lend_embeddings(learner, partial(lessons.alone, self.model.tokenizer()))
+            trainer = Trainer(learner, objective, examples[:count], examples[count:], self.settings.seed)
 
-        settings = train.model_dump(exclude={"data", "teacher", "noise", "checkpoint_every_s"})
-        content = self.settings.convert.model_dump(), self.settings.seed, examples, self._noise()
-        model = (
-            self.model.model.parameters,
-            structure,
-            self.source.architecture,
-            self.source.module.state_dict(),
-        )
-        teaching = teacher and teacher.model.state_dict()
-        fingerprint = cache.digest(settings, content, repr(learner), model, teaching)
-        if teacher and trainer.steps >= len(examples):
-            with self._progress.step("Asking the teacher", total=len(examples)) as step:
-                teacher.prepare([batch.inputs for batch in parts[0]], step.advance)
-        with self._progress.step("Training", total=trainer.steps) as step:
+        fingerprint = self._fingerprint(structure, examples, teacher)
+        if not trainer.resume(self._out / CHECKPOINT, fingerprint) and teacher and train.inherit_embeddings:
+            with blame("train", "inherit_embeddings"), self._progress.step("Lending embeddings"):
+                teacher.lend_embeddings(learner, partial(lessons.alone, self.model.tokenizer()))
+        if teacher and trainer.done < trainer.steps >= count:
+            with self._progress.step("Asking the teacher", total=count) as step:
+                for part in filter(None, (given, made_up)):
+                    teacher.prepare([batch.inputs for batch in part], step.advance)
+        with self._progress.step("Training", total=trainer.steps - trainer.done) as step:
             trainer.run(self._out / CHECKPOINT, fingerprint, step.advance)
         self.findings["training"] = {
             "steps": trainer.steps,
-            "epochs": trainer.steps / len(examples),
+            "epochs": trainer.steps / count,
             "seconds": trainer.seconds,
             "samples": len(self._lessons),
             "teacher": self._teacher and self._teacher.title,
             "curves": {name: {"steps": x, "values": y} for name, (x, y) in trainer.curves().items()},
         }
+
+    def _fingerprint(self, structure: object, examples: list["Example"], teacher: "Teacher | None") -> str:
+        """Of all that the result depends on. Where the files lie does not matter."""
+        from neuro.conversion import cache
+
+        recipe = self._train.model_dump(exclude={"data", "teacher", "noise", "checkpoint_every_s"})
+        settings = recipe, self.settings.convert.model_dump(), self.settings.seed, self._noise()
+        module, parameters = self.source.module, self.model.model.parameters
+        model = repr(module), module.state_dict(), parameters, structure, self.source.architecture
+        return cache.digest(settings, model, examples, teacher and teacher.model.state_dict())
 
     def _batches(self, learner: "Learner", classes: bool) -> list[list[Batch]]:
         """Those to learn from, and those held out."""

@@ -100,7 +100,7 @@ class Timetable:
     def in_use(self, population: Population) -> Array:
         """The neurons that work on each of those tokens."""
         if population.causal:
-            return population.groups * (self.places(population) + 1)
+            return np.asarray(population.groups * (self.places(population) + 1))
         return np.repeat(population.in_use(self.contexts), population.tokens(self.lengths))
 
     def phase_tick(self, phase: int) -> int:

@@ -52,11 +52,14 @@ class Trainer:
         self._optimiser = torch.optim.AdamW(groups, weight_decay=recipe.weight_decay, fused=True)
         self._stages = recipe.prune.plan(self.steps)
 
-    def run(self, path: Path, fingerprint: str, advance: Callable[[int], None] = lambda _: None) -> None:
-        """Train to the end, from the checkpoint at `path` if there is one, and keep that up to date."""
+    def resume(self, path: Path, fingerprint: str) -> bool:
+        """Take up the checkpoint at `path`, if there is one."""
         if saved := Checkpoint.find(path, fingerprint):
             self._restore(saved)
-            advance(self.done)
+        return saved is not None
+
+    def run(self, path: Path, fingerprint: str, advance: Callable[[int], None] = lambda _: None) -> None:
+        """Train to the end, and keep a checkpoint at `path`."""
         saved_at = self.seconds
         with torch.random.fork_rng(devices=[]):
             while self.done < self.steps:

@@ -24,7 +24,6 @@ Layer = nn.Linear | nn.Conv1d | nn.Conv2d
 
 _NORMS_FREEZE_AT = 0.7  # batches of like length have statistics of their own, which eval mode lacks
 _ROWS_OF_A_BATCH = 2048
-_TABLE_PACE = 3.0  # embeddings are larger than weights, and each is seldom met
 
 
 class ModuleLearner(Learner):
@@ -40,14 +39,10 @@ class ModuleLearner(Learner):
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         tables = {id(m.weight) for m in self.modules() if isinstance(m, nn.Embedding)}
         learned = [p for p in self.parameters() if p.requires_grad]
+        decays = {id(p) for p in learned if p.ndim > 1} - tables
         return [
-            {
-                "params": [p for p in learned if id(p) in tables],
-                "peak": _TABLE_PACE * rate,
-                "weight_decay": 0.0,
-            },
-            {"params": [p for p in learned if p.ndim > 1 and id(p) not in tables], "peak": rate},
-            {"params": [p for p in learned if p.ndim <= 1], "peak": rate, "weight_decay": 0.0},
+            {"params": [p for p in learned if id(p) in decays], "peak": rate},
+            {"params": [p for p in learned if id(p) not in decays], "peak": rate, "weight_decay": 0.0},
         ]
 
     def enter(self, progress: float) -> None:

@@ -46,7 +46,7 @@ class Teacher:
             return found
 
         answers = self._kept("answers", batches, answer_all)
-        self._known = {id(inputs): answers[str(index)] for index, inputs in enumerate(batches)}
+        self._known |= {id(inputs): answers[str(index)] for index, inputs in enumerate(batches)}
 
     @torch.no_grad()
     def lend_embeddings(self, student: nn.Module, alone: Callable[[Array], Any]) -> None:
