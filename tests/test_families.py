@@ -274,7 +274,7 @@ def prepared(case):
 
 def graph_of(case):
     model, inputs = prepared(case)
-    calls = converter._calls(model, [inputs(0, 7)[0]])
+    calls = converter.calls_of(model, [inputs(0, 7)[0]])
     graph = converter._capture(model, calls, None if inputs is images else 12, Rules(), lambda _: None)
     return graph, graph.unpad(calls[0].arguments)
 

@@ -13,19 +13,13 @@ DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 @pytest.mark.parametrize(("code", "most_s"), [("binary", 1.05), ("graded", 0.65)])
-def test_distilbert_keeps_its_accuracy_on_sst2(public_data, tmp_path, code, most_s):
-    files = {
-        "data.path": public_data / "sst2/dev.tsv",
-        "calibration.path": public_data / "sst2/train-sample.tsv",
-    }
-    result = neuro.run(
-        "attn", tmp_path, overrides=files | {"convert.code": code, "hardware": "transformorphic"}
-    )
-    quality = result["quality"]
-    assert (result["conversion"]["samples"], quality["samples"], quality["source"]) == (128, 872, 794 / 872)
-    assert abs(quality["spiking"] - quality["source"]) <= 0.01
-    assert quality["agreement"] >= 0.98
-    assert result["activity"]["s"] <= most_s
+def test_distilbert_keeps_its_accuracy_on_sst2(public_data, code, most_s):
+    files = public_data / "sst2/dev.tsv", public_data / "sst2/train-sample.tsv"
+    found = accuracy.score(DISTILBERT, *files, f"convert.code={code}")
+    assert (found["samples"], found["source"]) == (872, 794 / 872)
+    assert abs(found["spiking"] - found["source"]) <= 0.01
+    assert found["agreement"] >= 0.98
+    assert found["s"] <= most_s
 
 
 def test_both_schedules_agree_on_a_pretrained_block():

@@ -110,7 +110,8 @@ def test_an_interrupted_run_resumes_to_the_same_bits_with_every_option_on(tmp_pa
     with pytest.raises(KeyboardInterrupt):
         (first := trainer(examples, noise, **options)).run(tmp_path / "cut", "same", stop_in_the_fourth)
     assert storage.read(tmp_path / "cut", checkpoint.Checkpoint).steps == 3
-    assert (second := trainer(examples, noise, **options)).resume(tmp_path / "cut", "same")
+    second = trainer(examples, noise, **options)
+    assert second.resume(tmp_path / "cut", "same")
     second.run(tmp_path / "cut", "same")
     torch.testing.assert_close(second.learner.state_dict(), whole.learner.state_dict(), rtol=0, atol=0)
     assert second.history == whole.history

@@ -8,35 +8,24 @@ import typer
 from neuro.cli.shared import ExperimentName, Settings, app, mistakes_exit, read_experiment
 from neuro.errors import require_choice
 
+Folder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/NAME]")
+]
+
 
 @app.command()
-def run(
-    experiment: ExperimentName,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/NAME]")
-    ] = None,
-    settings: Settings = None,
-) -> None:
+def run(experiment: ExperimentName, out: Folder = None, settings: Settings = None) -> None:
     """Convert, simulate and price an experiment, and write its report."""
-    with mistakes_exit():
-        read = read_experiment(experiment, settings)
-        from neuro.experiment import runner
-        from neuro.report import terminal
-        from neuro.report.progress import Progress
-
-        out = out or runner.default_folder(read)
-        terminal.show(runner.execute(read, out, Progress()), out)
+    _execute(experiment, out, settings, trains=False)
 
 
 @app.command()
-def train(
-    experiment: ExperimentName,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where results go.  [default: results/NAME]")
-    ] = None,
-    settings: Settings = None,
-) -> None:
+def train(experiment: ExperimentName, out: Folder = None, settings: Settings = None) -> None:
     """Train an experiment's model, or go on from its checkpoint, and then run it."""
+    _execute(experiment, out, settings, trains=True)
+
+
+def _execute(experiment: str, out: Path | None, settings: list[str] | None, trains: bool) -> None:
     with mistakes_exit():
         read = read_experiment(experiment, settings)
         from neuro.experiment import runner
@@ -44,7 +33,7 @@ def train(
         from neuro.report.progress import Progress
 
         out = out or runner.default_folder(read)
-        terminal.show(runner.execute_training(read, out, Progress()), out)
+        terminal.show((runner.execute_training if trains else runner.execute)(read, out, Progress()), out)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from pydantic_core.core_schema import BeforeValidatorFunctionSchema
 
 from neuro.cost.devices.constants import Sourced
 from neuro.cost.devices.loading import TYPES, load
-from neuro.experiment.schema import Settings, _as_list, _expand_shorthands
+from neuro.experiment.schema import SHORTHANDS, Settings, _as_list
 from neuro.files import bundled
 
 Json = dict[str, Any]
@@ -40,16 +40,11 @@ def _list_or(item: Json) -> Json:
 
 def experiment() -> Json:
     schema = Settings.model_json_schema(schema_generator=_Generator)
-    for key, full in schema["properties"].items():
-        forms = [form for form, sample in ((_TEXT, "text"), (_NULL, None)) if _is_shorthand(key, sample)]
-        schema["properties"][key] = {"anyOf": [full, *forms]} if forms else full
+    for *outer, key, _ in (shorthand.split(".") for shorthand in SHORTHANDS):
+        properties = (schema["$defs"][outer[0].capitalize()] if outer else schema)["properties"]
+        properties[key] = {"anyOf": [properties[key], _TEXT]}
+    schema["properties"]["convert"] = {"anyOf": [schema["properties"]["convert"], _NULL]}
     return {"$schema": _Generator.schema_dialect, **schema, "title": "A neuro-sim experiment"}
-
-
-def _is_shorthand(key: str, value: object) -> bool:
-    content = {key: value}
-    _expand_shorthands(content)
-    return content[key] != value
 
 
 def hardware() -> Json:

@@ -199,7 +199,7 @@ class Experiment:
                 raise InputError(f"--set {key}: {reason}. Leave it out.")
 
 
-_SHORTHANDS = (
+SHORTHANDS = (
     "model.source", "baseline_model.source", "data.path", "calibration.path", "train.data.path",
     "train.teacher.source", "train.noise.device", "adapt.data.path",
 )  # fmt: skip
@@ -221,7 +221,7 @@ def _drop_other_source(content: dict[str, Any], key: str) -> None:
 
 
 def _expand_shorthands(content: dict[str, Any]) -> None:
-    for holder, section, key in (_section_of(content, key) for key in _SHORTHANDS):
+    for holder, section, key in (_section_of(content, key) for key in SHORTHANDS):
         if isinstance(holder.get(section), str):
             holder[section] = {key: holder[section]}
     if "convert" in content and content["convert"] is None:
