@@ -4,6 +4,7 @@ Inference runs the same whole-number weights on both sides, and the spikes are c
 step is a forward pass, a backward pass and an SGD update. Its memory is the most that torch holds at once.
 """
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -78,15 +79,25 @@ def main() -> int:
         "our step": training_step(SpikingMLP(*WIDTHS[:2], neuron=IF(), norm=False), x, is_peer=False),
         "their step": training_step(peer(), x, is_peer=True),
     }
-    seconds = best_times({"engine": lambda: neuro.simulate(network, x), "SpikingJelly": infer} | steps, 8)
-    memory = {name: peak_bytes(step) for name, step in steps.items()}
-    print(*(f"{name}: {1e3 * own:.1f} ms" for name, own in seconds.items()), sep="\n")
-    print(*(f"{name}: {own / 2**20:.0f} MiB" for name, own in memory.items()), sep="\n")
-    return misses(
-        ("Inference, ours over SpikingJelly's time", seconds["engine"] / seconds["SpikingJelly"], 1 / 8),
-        ("A training step, likewise", seconds["our step"] / seconds["their step"], 1),
-        ("Its memory, likewise", memory["our step"] / memory["their step"], 1),
-    )
+    ratios = []
+    for threads in dict.fromkeys((1, torch.get_num_threads())):
+        torch.set_num_threads(threads)
+        engine = partial(neuro.simulate, network, x, threads=threads)
+        # Torch's threads spin for a while after its work, and would hold a core. So the engine has two turns.
+        seconds = best_times({"first turn": engine, "engine": engine, "SpikingJelly": infer}, 25)
+        seconds |= best_times(steps, 10)
+        print(f"Threads {threads}:", ", ".join(f"{name} {1e3 * own:.1f} ms" for name, own in seconds.items()))
+        ratios += [
+            (
+                f"Threads {threads}, inference, ours over theirs",
+                seconds["engine"] / seconds["SpikingJelly"],
+                1 / 8,
+            ),
+            (f"Threads {threads}, a training step", seconds["our step"] / seconds["their step"], 1),
+        ]
+    ours, theirs_held = (peak_bytes(step) for step in steps.values())
+    print(f"A step holds {ours / 2**20:.0f} MiB, against {theirs_held / 2**20:.0f}")
+    return misses(*ratios, ("Its memory", ours / theirs_held, 1))
 
 
 if __name__ == "__main__":

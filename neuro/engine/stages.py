@@ -136,7 +136,8 @@ class _Stage:
             *((projection, _sent(batch, projection)) for projection in self.arriving),
         ]
         neurons = int(population.in_use(timetable.contexts).max())
-        outputs = {signal: np.zeros((len(facts), neurons), dtype) for signal, dtype in self.dtypes.items()}
+        fresh = np.zeros if population.per_token else np.empty  # a score past a sample's end is never written
+        outputs = {signal: fresh((len(facts), neurons), dtype) for signal, dtype in self.dtypes.items()}
 
         def run_block(block: tuple[slice, Array | None]) -> int:
             rows, written = block

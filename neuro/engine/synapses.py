@@ -183,7 +183,7 @@ def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
 def spikes_per_neuron(levels: Array, code: Code) -> Array:
     """The spikes of each column of `[tokens, neurons]`."""
     if isinstance(code, Spike):
-        return np.asarray(levels.sum(axis=0, dtype=np.int32))
+        return np.asarray(levels.sum(axis=0, dtype=np.int16 if len(levels) < 2**15 else np.int64), np.int64)
     if isinstance(code, PowersOfTwo):
         return _count_digits(levels)
     return np.asarray(code.spikes(levels).sum(axis=0))

@@ -83,11 +83,17 @@ class AllSteps(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(context: Any, to_spikes: Tensor, to_carried: Tensor) -> tuple[Tensor | None, ...]:
         (voltages, decay, threshold), how = context.saved_tensors, context.how
-        to_x, to_decay, to_threshold = map(torch.zeros_like, (voltages, decay, threshold))
+        to_x, to_decay, to_threshold = (
+            torch.empty_like(voltages),
+            torch.zeros_like(decay),
+            torch.zeros_like(threshold),
+        )
+        fired, compare = torch.empty_like(voltages[0]), torch.ge if how.fires_when == ">=" else torch.gt
         _, _, learns_decay, learns_threshold, _ = context.needs_input_grad
         for t in reversed(range(len(voltages))):
             v, to_kept = voltages[t], to_carried * decay
-            fired, through_spike = how.fires(v, threshold), how.slope(v - threshold)
+            compare(v, threshold, out=fired)
+            through_spike = how.slope(v - threshold)
             taken = v if how.reset == "value" else threshold
             to_reset = to_carried if how.reset == "subtract late" else to_kept
             through_spike *= (
@@ -100,6 +106,6 @@ class AllSteps(torch.autograd.Function):
                 direct = 0 if how.reset == "value" else to_reset * fired
                 to_threshold -= (through_spike + direct).sum_to_size(threshold.shape)
             if how.reset == "value":
-                to_kept.masked_fill_(fired, 0)
+                to_kept.addcmul_(to_kept, fired, value=-1)
             to_carried = torch.add(through_spike, to_kept, out=to_x[t])
         return to_x, to_carried.clone(), to_decay, to_threshold, None

@@ -23,7 +23,8 @@ def levels_of(weight: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     else:
         scale = weight.abs().sum(dim=-1, keepdim=True) / (weight != 0).sum(dim=-1, keepdim=True).clamp(min=1)
     scale = torch.where(scale > 0, scale, 1)
-    return weight.sign() if bits == 1 else (weight / scale).round_().clamp_(-most, most), scale
+    levels = weight.sign() if bits == 1 else (weight / scale).round_()
+    return levels.clamp_(-1, 1) if bits == 2 else levels, scale
 
 
 class _Rounded(torch.autograd.Function):

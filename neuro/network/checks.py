@@ -115,6 +115,8 @@ def _feed_limit(feed: Feed, population: Population) -> int:
         _require(shape[1:] == (population.size,), f"it is fed from a table of shape {shape}")
     _require(not population.per_token, "it can only be driven through written keys")
     _require(feed.terms and feed.unit > 0, "its feed needs a term and a positive unit")
+    is_features = len(feed.terms) == 1 and isinstance(feed.terms[0], Features)
+    _require(is_features or feed.rounding != "spikes", "only features can be fed as spikes")
     return 1 if feed.rounding == "spikes" else CURRENT_LIMIT
 
 

@@ -107,12 +107,15 @@ class Features:
     by_step: bool = False
     kind: Literal["features"] = "features"
 
-    def values(self, tokens: Tokens) -> Array:
+    def given(self, tokens: Tokens) -> Array:
         features = tokens.arguments[self.argument]
         if (shape := features.shape[1 + self.by_step :]) != self.gain.shape:
             found = shape[0] if len(shape) == 1 else shape
             raise InputError(f"{self.argument} has {found} features; the model takes {len(self.gain)}.")
-        if not np.isfinite(features).all():
+        return features
+
+    def values(self, tokens: Tokens) -> Array:
+        if not np.isfinite(features := self.given(tokens)).all():
             raise InputError(f"{self.argument} holds NaN or infinity. Remove or replace those values.")
         return np.asarray(np.multiply(features, self.gain, dtype=np.result_type(np.float32, self.gain)))
 
@@ -145,17 +148,29 @@ class Feed:
 
     def levels(self, tokens: Tokens, steps: int = 1) -> Array:
         """A row for each token and time step."""
-        first, *others = (x.reshape(len(x), -1, x.shape[-1]) for x in (t.values(tokens) for t in self.terms))
-        total = sum(others, start=first)
-        if self.rounding == "spikes":
-            if ((levels := (total == 1).astype(np.int16)) != total).any():
-                raise InputError(
-                    f"The input holds {total[levels != total][0]:g}, but calibration showed only spikes of 0 "
-                    "and 1. Give spikes, or calibrate on data like this."
-                )
-        else:
-            exact = total.astype(np.float64) / self.unit
-            whole = np.rint(exact) if self.rounding == "even" else np.floor(exact + 0.5)
-            levels = np.clip(whole, -CURRENT_LIMIT, CURRENT_LIMIT).astype(np.int32)
-        by_step = np.broadcast_to(levels, (len(levels), steps, levels.shape[2]))
-        return np.array(by_step, order="C").reshape(-1, levels.shape[2])
+        levels = self._spikes(tokens) if self.rounding == "spikes" else self._rounded(tokens)
+        return (levels if levels.shape[1] == steps else levels.repeat(steps, axis=1)).reshape(
+            -1, levels.shape[2]
+        )
+
+    def _rounded(self, tokens: Tokens) -> Array:
+        first, *others = (_by_step(term.values(tokens)) for term in self.terms)
+        exact = sum(others, start=first).astype(np.float64, order="C") / self.unit
+        whole = np.rint(exact) if self.rounding == "even" else np.floor(exact + 0.5)
+        return np.asarray(np.clip(whole, -CURRENT_LIMIT, CURRENT_LIMIT), dtype=np.int32)
+
+    def _spikes(self, tokens: Tokens) -> Array:
+        (term,) = self.terms
+        assert isinstance(term, Features)
+        given = _by_step(term.given(tokens))
+        if np.count_nonzero(fired := given == 1) != np.count_nonzero(given != 0):
+            raise InputError(
+                f"{term.argument} holds {given[given != fired][0]:g}, but calibration showed only spikes "
+                "of 0 and 1. Give spikes, or calibrate on data like this."
+            )
+        return np.asarray(np.ascontiguousarray(fired).view(np.uint8).astype(np.int16))
+
+
+def _by_step(values: Array) -> Array:
+    """`[tokens, steps, width]`, with one step for values that are the same in all."""
+    return values if values.ndim == 3 else values[:, np.newaxis]

@@ -35,23 +35,28 @@ class Readout:
 
     def rows(self, levels: Array) -> Array:
         """`[rows, features]` in the model's units."""
+        return self._in_units(self._answers(levels))
+
+    def _answers(self, levels: Array) -> Array:
         levels = levels if "step" in self.axes else levels[self.steps - 1 :: self.steps]
-        whole = levels[:, :-1] + levels[:, -1:] if self.has_mean else levels
-        return np.asarray(np.multiply(whole, self.unit, dtype=np.float32))
+        return levels[:, :-1] + levels[:, -1:] if self.has_mean else levels
+
+    def _in_units(self, levels: Array) -> Array:
+        return np.asarray(np.multiply(levels, self.unit, dtype=np.float32, order="C"))
 
     def output(self, levels: Array, tokens: Tokens) -> Array:
         """The output in the model's own shape and units. Padding reads as zero."""
-        rows = self.rows(levels)
+        rows = self._answers(levels)
         rows = rows.reshape(-1, self.steps if "step" in self.axes else 1, rows.shape[1])
         if "token" in self.axes and not tokens.real.all():
-            padded = np.zeros((*tokens.real.shape, *rows.shape[1:]), np.float32)
+            padded = np.zeros((*tokens.real.shape, *rows.shape[1:]), rows.dtype)
             padded[tokens.real] = rows
         else:
             padded = rows.reshape(len(tokens.real), -1, *rows.shape[1:])
         sizes = {axis: [size] for axis, size in zip(USUAL_ORDER, padded.shape, strict=True)} | {"one": [1]}
         sizes["token"] = list(self.grid) or sizes["token"]
         shape = [size for axis in self.axes for size in sizes[axis]]
-        return np.ascontiguousarray(padded.transpose(_order(self.axes))).reshape(shape)
+        return self._in_units(padded.transpose(_order(self.axes))).reshape(shape)
 
     def as_rows(self, output: Array, tokens: Tokens) -> Array:
         if self.grid:

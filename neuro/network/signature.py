@@ -107,6 +107,8 @@ class Signature:
         if self.prefix:
             real = _with_columns(real, self.prefix, True)
             arrays = {name: _with_columns(array, self.prefix, 0) for name, array in arrays.items()}
+        if real.all():
+            return Tokens(real, {name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()})
         return Tokens(real, {name: array[real] for name, array in arrays.items()})
 
     def _require_plain_padding(self, real: Array, arrays: dict[str, Array]) -> None:
@@ -155,6 +157,8 @@ class Signature:
         if array.ndim < 3 or array.shape[axis] != steps:
             layout = f"{steps} steps, batch" if axis == 0 else f"batch, {steps} steps"
             raise InputError(f"{name} has shape {array.shape}; it must be [{layout}, ...].")
+        if self.layout == "batch, token" and array.ndim > 3:
+            return np.moveaxis(array, axis, 2)
         return np.stack([self._batch_first(name, frame) for frame in np.moveaxis(array, axis, 0)], axis=2)
 
     def _batch_first(self, name: str, array: Array) -> Array:

@@ -38,7 +38,7 @@ def training(result: Result) -> str:
     own = result["training"]
     teacher = f", from the teacher {own['teacher']}" if own["teacher"] else ""
     return (
-        f"It was trained for {plural(own['steps'], 'step')} ({own['epochs']:.3g} epochs of "
+        f"It was trained for {plural(own['steps'], 'step')} ({own['epochs']:.3g} times through "
         f"{plural(own['samples'], 'sample')}{teacher}), in {duration(own['seconds'])}."
     )
 

@@ -61,7 +61,7 @@ def compaction(result: Result) -> list[str]:
     return [
         f"Weights of {plural(conversion['weight_bits'], 'bit')}{pruned} need "
         f"{plural(saving['cores'], 'core')} on {chip['title']}, "
-        f"against {saving['cores_at_8_bits']:,} for all of them at 8 bits."
+        f"against {saving['cores_at_8_bits']:,} for the same neurons with all their weights at 8 bits."
         for chip in result["hardware"].values()
         if (saving := chip.get("compaction"))
     ]

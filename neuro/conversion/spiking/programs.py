@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from neuro.conversion import elementwise
-from neuro.conversion.drafts import Draft, Fixed
+from neuro.conversion.drafts import Draft, Fixed, Real
 from neuro.conversion.nodes import Add, Affine, Multiply, Node
 from neuro.conversion.spiking.nodes import Neuron, OnGrid, RunningSum, Stairs
 from neuro.conversion.spiking.signals import ROUNDED, STATE_ROOM, WIDEST_SUM, Signals
@@ -15,6 +15,8 @@ from neuro.layers import grid
 from neuro.network.codes import CURRENT_LIMIT, Graded
 from neuro.network.operators import ELEMENTWISE, Bounds
 from neuro.network.tracing import Value
+
+_BITS_OF_REACH, _WIDEST_SPREAD = 26, 32
 
 
 def lower(node: Node, signals: Signals, x: Fixed, *others: Fixed) -> Fixed:
@@ -62,20 +64,38 @@ def _neuron(node: Neuron, signals: Signals, x: Fixed) -> Fixed:
     precision = ROUNDED if node.on_grid else signals.precision
     largest = signals.largest(node)  # a threshold that no sum of steps comes near must not set the unit
     reach = STATE_ROOM * max(largest, min(float(node.threshold.abs().max()), x.home.steps * largest))
-    unit = grid.UNIT if node.on_grid else 2.0 ** math.ceil(math.log2(reach) + 1 - precision.state)
-    currents = x.in_steps(unit).saturate(Graded(precision.state).limit)
+    unit: Real = grid.UNIT if node.on_grid else 2.0 ** math.ceil(math.log2(reach) + 1 - precision.state)
+    if (
+        not node.on_grid
+        and precision == ROUNDED
+        and (shift := _shift_to_own_units(node, x, reach)) is not None
+    ):
+        unit = np.ldexp(x.scale, -shift)
+        currents = Fixed(x.home, x.value << x.home.trace.constant(shift), unit, x.offset).in_steps(unit)
+    else:
+        currents = x.in_steps(unit).saturate(Graded(precision.state).limit)
     value = _step(node, x.home, currents, unit, precision.gain, 2 ** min(precision.state + 7, WIDEST_SUM) - 1)
-    return (
-        Fixed(x.home, value, 1.0, whole=(0, node.levels))
-        if node.gives == "spikes"
-        else Fixed(x.home, value, unit)
-    )
+    if node.gives == "spikes":
+        return Fixed(x.home, value, 1.0, whole=(0, node.levels))
+    return Fixed(x.home, value, unit)
 
 
-def _step(node: Neuron, home: Draft, x: Value, unit: float, fraction: int, limit: int) -> Value:
+def _shift_to_own_units(node: Neuron, x: Fixed, reach: float) -> int | None:
+    """A neuron that counts in its own weights' units needs no multiplier: its scale goes into its threshold.
+
+    None where the scales lie too far apart for one shift to suit all.
+    """
+    finest, coarsest = float(np.min(x.scale)), float(np.max(x.scale))
+    if node.gives != "spikes" or x.home.per_token or not 0 < coarsest <= _WIDEST_SPREAD * finest:
+        return None
+    shift = math.floor(math.log2(finest / reach)) + _BITS_OF_REACH
+    return shift if 0 <= shift <= _BITS_OF_REACH and np.abs(x.offset).max() <= reach else None
+
+
+def _step(node: Neuron, home: Draft, x: Value, unit: Real, fraction: int, limit: int) -> Value:
     """`x` is in steps of `unit`, decays have `fraction` bits, and what is kept saturates at `limit`."""
 
-    def numbers(values: Tensor, step: float) -> Value:
+    def numbers(values: Tensor, step: Real) -> Value:
         whole = np.floor(values.numpy() / step + 0.5).clip(-CURRENT_LIMIT, CURRENT_LIMIT)
         same = (whole == whole[0]).all()
         return home.trace.constant(int(whole[0])) if same else home.trace.parameter(home.by_neuron(whole))
