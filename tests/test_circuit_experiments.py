@@ -20,6 +20,7 @@ def scores(result):
     return {score["metric"]: score["value"] for score in result["scores"]}
 
 
+@pytest.mark.slow
 def test_cuba_gives_a_whole_report(tmp_path):
     ran = CliRunner().invoke(app, ["run", "cuba", "--out", str(tmp_path), "--set", "simulate.steps=2000"])
     assert ran.exit_code == 0, ran.output

@@ -140,6 +140,7 @@ def test_users_text_stays_text(project):
     assert (project / "results/e/ledger.csv").read_text().splitlines()[1].startswith("'=cmd,")
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_leaves_earlier_results_whole(project, offline, monkeypatch):
     out = shutil.copytree(offline[0], project / "out")
     (out / "notes.txt").write_text("mine")

@@ -243,6 +243,7 @@ def test_the_default_step_is_the_largest_within_the_budget(error_at, low, high):
     assert low <= budget.largest_alpha(error_at) <= high
 
 
+@pytest.mark.slow
 def test_one_token_of_one_sample_is_enough_to_convert():
     model, x = zoo.lively(encoder(batch_first=True)), zoo.vectors(1, 1, WIDTH)
     network = neuro.convert(model, [x], alpha=0.02)

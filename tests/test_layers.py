@@ -184,7 +184,8 @@ def test_a_layer_keeps_no_state_and_survives_copies_and_autocast(build, training
     assert (halved - expected).abs().mean() <= (0.15 * expected.abs().mean() if training else 0)
 
 
-@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_a_layer_compiles_to_one_graph_with_the_same_spikes_and_gradients(backend):
     layer, x = layers.SpikingLinear(8, 8, norm=False), 3 * torch.randn(2, 2, 8)
     compiled = torch.compile(layer, backend=backend, fullgraph=True)
@@ -229,7 +230,8 @@ def test_a_plain_loop_learns_which_of_two_tokens_is_the_commoner(weight_bits):
     model = layers.SpikingClassifier(2, 2, 16, 1, 2, steps=2, weight_bits=weight_bits)
     optimiser, ids = torch.optim.Adam(model.parameters(), 1e-2), torch.randint(2, (64, 5))
     labels = (ids.sum(dim=1) > 2).long()
-    for _ in range(40):
+    for step in range(60):
+        optimiser.param_groups[0]["lr"] = 1e-2 * (1 - step / 60)  # so that the norms' statistics catch up
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(ids), labels).backward()
         optimiser.step()

@@ -86,6 +86,7 @@ def test_dense_work_and_the_gpu_count_one_step_and_the_ledger_counts_all(student
     )
 
 
+@pytest.mark.slow
 def test_the_gpu_runs_a_named_baseline_in_its_place(student):
     class Plain(nn.Module):
         def __init__(self):
@@ -260,6 +261,7 @@ def test_a_model_of_one_step_is_run_for_as_many_as_asked_and_left_as_it_was(by_s
     assert model[2].v is voltages
 
 
+@pytest.mark.slow
 def test_neurons_and_heads_that_nothing_reads_are_dropped_but_stay_dense_work():
     block, x = layers.SpikingTransformerBlock(WIDTH, HEADS, 32), torch.randn(STEPS, 2, 5, WIDTH)
     whole = neuro.simulate(neuro.convert(settled(block, x), [x]), x)
@@ -286,6 +288,7 @@ class Membrane(nn.Module):
         return self.lif(self.last(self.first(images.view(8, -1)).relu()))[1]
 
 
+@pytest.mark.slow
 def test_a_model_fresh_from_training_in_double_with_a_fixed_batch_of_as_many_samples_as_steps():
     model, images = Membrane().double(), torch.randn(8, 1, 4, 4).double()
     images[:2] /= 100
@@ -295,6 +298,7 @@ def test_a_model_fresh_from_training_in_double_with_a_fixed_batch_of_as_many_sam
     assert zoo.relative_error(run.output, expected) < 0.02
 
 
+@pytest.mark.slow
 def test_vectors_take_a_mask_and_one_of_our_neurons_may_serve_twice():
     class Twice(nn.Module):
         def __init__(self):

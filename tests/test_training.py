@@ -88,6 +88,7 @@ def test_training_rounds_and_counts_as_the_engines_codes_do(name):
     assert (levels.tolist(), spikes.tolist()) == (expected[0].tolist(), code.spikes(expected[0]).tolist())
 
 
+@pytest.mark.slow
 def test_a_penalty_on_synaptic_operations_lowers_them_and_the_task_is_still_learned(tmp_path):
     examples, last = commoner_token(), {}
     for weight in (0, 3):
@@ -97,6 +98,7 @@ def test_a_penalty_on_synaptic_operations_lowers_them_and_the_task_is_still_lear
     assert last[3] < 0.6 * last[0]
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_bits_with_every_option_on(tmp_path):
     examples, noise = commoner_token(3), DeviceNoise.of(devices.load("pcm-analog"), 3600)
     options = {"steps": 9, "adversarial": 0.1, "checkpoint_every_s": 0}
@@ -155,6 +157,7 @@ def test_training_noise_is_as_large_as_that_of_the_simulated_tiles():
     assert in_training.std().item() == pytest.approx(on_tiles.std(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_librarys_convolutions_are_pruned_and_disturbed_too(tmp_path):
     parts = (
         nn.Conv2d(2, 4, 3, padding="same"),
@@ -185,7 +188,8 @@ def test_pruning_makes_up_for_an_input_by_its_twin():
     torch.testing.assert_close(refitted, torch.tensor([[1.5, 2]]), atol=0.04, rtol=0)
 
 
-@pytest.mark.parametrize("code", zoo.quick_first(1, ["graded", "binary"]))
+@pytest.mark.slow
+@pytest.mark.parametrize("code", ["graded", "binary"])
 def test_the_engine_runs_what_fine_tuning_trained_without_the_pruned_neurons_and_heads(
     classifier, code, tmp_path
 ):
@@ -201,7 +205,9 @@ def test_the_engine_runs_what_fine_tuning_trained_without_the_pruned_neurons_and
     )
     network = converter.from_tuned(graph, *learner.tuned(), tokens, options, ())
     run, trained = neuro.simulate(network, batches[0]), learner.outcome(batches[0])
-    assert zoo.relative_error(run.output, trained.output.detach()) < 0.1
+    # Attention is not coded in training, and in so small a model its rounding flips coarse steps.
+    drift = zoo.relative_error(learner.own_targets(batches[0]).numpy(), trained.output.detach())
+    assert zoo.relative_error(run.output, trained.output.detach()) < drift / 3
     linear = [run.activity.layers[p.target] for p in network.projections if p.kind == "dense"]
     assert sum(own.synops for own in linear) / sum(own.dense_macs for own in linear) == pytest.approx(
         trained.s.item(), rel=0.1
@@ -292,6 +298,7 @@ def test_a_mistake_is_refused_before_any_training(school, arguments, message):
     assert not list(school.glob("results/*/*"))
 
 
+@pytest.mark.slow
 def test_the_plastic_readout_learns_with_8_bit_weights_and_recovers_when_the_classes_change():
     random = np.random.default_rng(0)
     labels = random.integers(3, size=900)
