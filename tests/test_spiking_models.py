@@ -1,5 +1,7 @@
 """Models that spike already, from their own code to a price."""
 
+import runpy
+
 import numpy as np
 import pytest
 import snntorch
@@ -271,6 +273,45 @@ def test_neurons_and_heads_that_nothing_reads_are_dropped_but_stay_dense_work():
     np.testing.assert_array_equal(run.output, block(x).detach())
     assert (network["mlp.hidden.linear"].size, network["attention.key"].size) == (8, WIDTH // HEADS)
     assert run.activity.dense_macs == whole.activity.dense_macs
+
+
+FRAMES = """
+from spikingjelly.activation_based import functional, layer, neuron
+from torch import nn
+
+def spiking():
+    model = nn.Sequential(layer.Conv2d(2, 4, 3), neuron.IFNode(0.5), layer.Flatten(), layer.Linear(36, 3))
+    functional.set_step_mode(model, "m")
+    return model
+
+def plain():
+    stem = nn.Conv2d(2, 6, 3), nn.ReLU(), nn.Conv2d(6, 6, 2), nn.MaxPool2d(2)
+    return nn.Sequential(*stem, nn.Flatten(), nn.Linear(6, 3))
+"""
+
+
+@pytest.mark.slow
+def test_an_experiment_takes_frames_and_a_convolutional_baseline_and_reports_rounding(tmp_path):
+    (tmp_path / "frames.py").write_text(FRAMES)
+    np.savez(
+        tmp_path / "d.npz", x=np.random.default_rng(0).random((12, 4, 2, 5, 5)) < 0.4, label=np.arange(12) % 3
+    )
+    (tmp_path / "e.yaml").write_text(
+        "model: {source: 'frames.py:spiking', time_first: true}\nbaseline_model: frames.py:plain\n"
+        "data: d.npz\ncalibration: d.npz\nhardware: loihi2\n"
+    )
+    result = neuro.run(tmp_path / "e.yaml", tmp_path / "out")
+    assert (result["quality"]["metric"], result["conversion"]["steps"]) == ("accuracy", 4)
+    assert result["quality"]["agreement"] > 0.9
+    assert result["activity"]["dense_macs"] == 12 * (9 * 18 * 4 + 36 * 3)
+    assert "Rate before rounding" in (tmp_path / "out/report.html").read_text()
+    models = runpy.run_path(tmp_path / "frames.py")
+    frames = torch.rand(4, 2, 2, 5, 5)
+    run = neuro.simulate(
+        neuro.convert(models["spiking"](), [frames], baseline_model=models["plain"]()), frames
+    )
+    macs = sum(row.count for row in neuro.estimate(run, "h100").rows if row.event == "mac")
+    assert macs == 9 * 18 * 6 + 4 * 24 * 6 + 6 * 3
 
 
 class Membrane(nn.Module):

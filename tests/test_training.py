@@ -16,7 +16,7 @@ from torch import nn
 import neuro
 import zoo
 from neuro import layers
-from neuro.conversion import converter
+from neuro.conversion import converter, tuned
 from neuro.conversion.options import Options
 from neuro.conversion.spiking.stepping import Looped, Stepped
 from neuro.cost import devices
@@ -203,7 +203,7 @@ def test_the_engine_runs_what_fine_tuning_trained_without_the_pruned_neurons_and
     loop.Trainer(learner, Objective(recipe, True, learner.own_targets), examples, [], 0).run(
         tmp_path / "c", ""
     )
-    network = converter.from_tuned(graph, *learner.tuned(), tokens, options, ())
+    network = tuned.convert(graph, learner.tuned(), tokens, options)
     run, trained = neuro.simulate(network, batches[0]), learner.outcome(batches[0])
     # Attention is not coded in training, and in so small a model its rounding flips coarse steps.
     drift = zoo.relative_error(learner.own_targets(batches[0]).numpy(), trained.output.detach())
@@ -240,6 +240,24 @@ def test_a_student_is_distilled_saved_and_reported(school):
     ):
         again = neuro.run("t.yaml", "again", overrides=model | {"train": None})
         assert again["activity"]["synops"] == result["activity"]["synops"]
+
+
+@pytest.mark.slow
+def test_a_spiking_language_model_learns_running_text_and_its_decoding_is_priced(school, no_figures):
+    (school / "student.py").write_text(
+        STUDENT.replace("Classifier", "LanguageModel").replace("50, 3,", "10,")
+    )
+    (school / "text.txt").write_text("very good film not bad " * 60)
+    text = {"path": "text.txt", "length": 10}
+    train = {"data": text, "steps": 80, "learning_rate": 1e-2, "batch_tokens": 200}
+    result = neuro.train(
+        "t.yaml",
+        "out",
+        overrides={"model.task": "language", "data": text, "calibration": text, "train": train},
+    )
+    assert result["quality"]["spiking"] == pytest.approx(result["quality"]["source"], rel=1e-3)
+    assert result["quality"]["spiking"] < 1.5
+    assert result["generation"]["hardware"]["transformorphic"]["decode"][0]["energy_j"] > 0
 
 
 @pytest.mark.slow

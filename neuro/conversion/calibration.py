@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from neuro.conversion.nodes import Attention, Linear, Node
 from neuro.conversion.options import Options
 from neuro.engine.heap import return_freed_memory
 from neuro.errors import ConversionError
-from neuro.layers.linear import levels_of
 from neuro.network.arrays import Array
 from neuro.network.host import Tokens, positions
 
@@ -77,13 +75,6 @@ class Weights:
     bias: Array
 
 
-class Tuned(NamedTuple):
-    """For each input of a linear layer, the step and centre of each channel that training has fixed."""
-
-    steps: dict[Node, Array]
-    centres: dict[Node, Array]
-
-
 @dataclass
 class Calibration:
     """All that a network needs but the step of its codes.
@@ -129,25 +120,8 @@ def calibrate(
         usual = values[later] if node in coded and node not in graph.once and later.any() else values
         found.spreads[node] = spread = Spread.of(node, values, usual if node in coded else None)
         if node in graph.layers:
-            _fit_layers(graph, node, values, received, _grain(spread, grains.get(node)), found)
+            _fit_layers(graph, node, values, received, grain_of(spread, grains.get(node)), found)
             return_freed_memory()
-    return found
-
-
-def as_tuned(graph: Graph, batches: Sequence[Tokens], grains: Tuned, options: Options) -> Calibration:
-    """Training has made up for rounding already, and its zeros must stay, so weights are simply rounded."""
-    found = Calibration(options)
-    attended = {x for node in graph.nodes if isinstance(node, Attention) for x in node.inputs}
-    for node, values in graph.evaluate(batches, staggered=True):
-        spread = Spread.of(node, values, values if node in attended or node in graph.layers else None)
-        found.spreads[node] = replace(spread, centre=grains.centres.get(node, spread.centre))
-    for site, layers in graph.layers.items():
-        found.grains[site] = _grain(found.spreads[site], grains.steps[site])
-        for layer in layers:
-            weight = layer.weight.double()
-            levels, scale = levels_of(weight * torch.from_numpy(found.grains[site]), options.bits)
-            bias = layer.bias.numpy() + weight.numpy() @ grains.centres[site]
-            found.weights[layer] = Weights(levels.to(torch.int8).numpy(), scale.squeeze(1).numpy(), bias)
     return found
 
 
@@ -177,7 +151,7 @@ def _with_mean_apart(rows: Tensor) -> Tensor:
     return torch.cat([rows - mean, mean])
 
 
-def _grain(spread: Spread, wanted: Array | None) -> Array:
+def grain_of(spread: Spread, wanted: Array | None) -> Array:
     if wanted is None:
         return np.full_like(spread.centre, spread.rms or 1.0)
     # One channel that outgrew its levels would coarsen the whole site.

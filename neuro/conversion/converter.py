@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from neuro.conversion import budget, cache, export, gradients, probes
-from neuro.conversion.calibration import Tuned, as_tuned, calibrate
+from neuro.conversion.calibration import calibrate
 from neuro.conversion.custom import Rules
 from neuro.conversion.diagnosis import layer_errors
 from neuro.conversion.export import Call
@@ -18,16 +18,13 @@ from neuro.conversion.graph import Graph
 from neuro.conversion.lowering import Lowering
 from neuro.conversion.nodes import Node
 from neuro.conversion.options import Options
-from neuro.conversion.passes.narrowing import drop_unread
-from neuro.conversion.products import named, products
-from neuro.conversion.scales import Scales, code_factor
+from neuro.conversion.scales import Scales
 from neuro.conversion.tracing.arguments import Arguments
 from neuro.conversion.tracing.tracer import trace
 from neuro.conversion.trials import Score, Trials, in_small_batches
 from neuro.conversion.verification import verify
 from neuro.errors import InputError
 from neuro.network.host import Tokens
-from neuro.network.parts import Dense
 from neuro.network.pipeline import Pipeline
 from neuro.network.source import Conversion, label_names
 
@@ -83,54 +80,7 @@ def read(
     return graph, [graph.unpad(call.arguments) for call in calls]
 
 
-def usual_step(graph: Graph, site: Node, options: Options) -> float:
-    """Where training starts, as a share of a site's RMS."""
-    return code_factor(options.code, _start_alpha(options)) / _once(graph).get(site, 1)
-
-
-def from_tuned(
-    source: Graph,
-    graph: Graph,
-    tuned: Tuned,
-    batches: list[Tokens],
-    options: Options,
-    labels: tuple[str, ...],
-) -> Pipeline:
-    """The network of a graph that was trained from `source`, whose products stay its dense work."""
-    alpha, grains = _start_alpha(options), Tuned({}, {})
-    sites = list(graph.layers)
-    kept: dict[Node, Any] = {}
-    output = drop_unread(graph.output, moved=lambda site, _, channels: kept.update({site: channels.numpy()}))
-    graph = replace(graph, output=output)
-    for old, new in zip(sites, graph.layers, strict=True):
-        grains.steps[new] = tuned.steps[old][kept[old]] / code_factor(options.code, alpha)
-        grains.centres[new] = tuned.centres[old][kept[old]]
-    lowering = Lowering(graph, Scales(as_tuned(graph, batches, grains, options), alpha, {}))
-    network = replace(lowering.network, products=named(products(source), lowering.network.projections))
-    found = Trials(source, batches).score(network)
-    weights = [p.weights for p in network.projections if isinstance(p, Dense)]
-    whole = sum(layer.weight.numel() for layers in source.layers.values() for layer in layers)
-    conversion = Conversion(
-        code=options.code,
-        alpha=alpha,
-        samples=sum(len(tokens.lengths) for tokens in batches),
-        output_error=found.error,
-        error_budget=None,
-        layer_errors={},
-        method="training",
-        weight_bits=options.bits,
-        prune=1 - sum(int(np.count_nonzero(own)) for own in weights) / max(whole, 1),
-        kl=found.kl,
-        s=found.s,
-    )
-    return replace(network, conversion=conversion, labels=labels)
-
-
-def _start_alpha(options: Options) -> float:
-    return options.alpha or budget.LARGEST_GRADED_ALPHA
-
-
-def _once(graph: Graph) -> dict[Node, float]:
+def once_finer(graph: Graph) -> dict[Node, float]:
     """Sites that send once for a sample cost little, so they get a finer step."""
     return dict.fromkeys(graph.once if graph.max_tokens > 1 else (), _ONCE_FINENESS)
 
@@ -179,7 +129,7 @@ def _calibrated(
     felt = probes.fineness(graph, calibration, batches) if graph.is_language_model and not grains else {}
     if graph.signature.patches:  # a smooth patch's texture is a few grey levels, and this layer is cheap
         felt = dict.fromkeys(list(graph.layers)[:1], _PIXEL_FINENESS)
-    once = {} if grains else _once(graph)
+    once = {} if grains else once_finer(graph)
 
     def lowered(alpha: float, refined: bool) -> Lowering:
         return Lowering(graph, Scales(calibration, alpha, felt | once if refined else felt))

@@ -40,7 +40,11 @@ class Call:
             values = batch if is_argument_list(batch) else (batch,)
             given = {_parameter_name(model, index): value for index, value in enumerate(values)}
             positional = len(values)
-        return cls({name: _to_torch(name, value) for name, value in given.items()}, positional)
+        arguments = {name: _to_torch(name, value) for name, value in given.items()}
+        for name, first in list(arguments.items())[:1]:  # spike frames are often stored as bits or bytes
+            if isinstance(first, Tensor) and first.ndim > 2 and "mask" not in name:
+                arguments[name] = first.float()
+        return cls(arguments, positional)
 
     @property
     def tensors(self) -> dict[str, Tensor]:

@@ -3,10 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from neuro.conversion import naming, nodes
 from neuro.conversion.graph import Graph
-from neuro.network.parts import Projection, Synaptic
+from neuro.network.parts import Dense, Projection, Synaptic
+from neuro.network.pipeline import Pipeline
 from neuro.network.source import Product
+
+_NOTABLY_PRUNED = 0.1  # rounding alone makes some zeros
 
 
 def products(graph: Graph) -> tuple[Product, ...]:
@@ -36,3 +41,10 @@ def named(found: Iterable[Product], projections: Iterable[Projection]) -> tuple[
     """Each after the population that does its work. Projections stand in the same order."""
     targets = (projection.target for projection in projections if isinstance(projection, Synaptic))
     return tuple(replace(product, layer=target) for product, target in zip(found, targets, strict=True))
+
+
+def pruned_share(network: Pipeline) -> float:
+    """Of the source's weights, those that are zero or gone."""
+    whole = sum(product.inputs * product.outputs for product in network.products if product.kind == "linear")
+    kept = sum(int(np.count_nonzero(p.weights)) for p in network.projections if isinstance(p, Dense))
+    return 1 - kept / whole if kept < (1 - _NOTABLY_PRUNED) * whole else 0.0

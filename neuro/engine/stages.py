@@ -213,9 +213,8 @@ class _Stage:
 def _packed(network: Pipeline, projection: Dense) -> Panels | WidePanels | SpikePanels:
     if projection.weights.dtype != np.int8:
         return WidePanels.pack(projection.synapses())
-    return (SpikePanels if isinstance(network.code(projection.source), Spike) else Panels).pack(
-        projection.synapses()
-    )
+    is_plain = isinstance(network.code(projection.source), Spike)
+    return (SpikePanels if is_plain else Panels).pack(projection.synapses())
 
 
 def _shared_by_tokens(shape: tuple[int, ...]) -> Array:

@@ -207,8 +207,9 @@ SHORTHANDS = (
 
 def _section_of(content: dict[str, Any], key: str) -> tuple[dict[str, Any], str, str]:
     """For a key such as `train.data.path`: what holds the section `data`, that name, and `path`."""
-    *outer, section, last = ["", *key.split(".")][-3:] if key.count(".") < 3 else ["", "", ""]
-    holder = content.get(outer[0]) if any(outer) else content
+    path, _, last = key.rpartition(".")
+    outer, _, section = path.rpartition(".")
+    holder = content.get(outer) if outer else content
     return holder if isinstance(holder, dict) else {}, section, last
 
 

@@ -1,6 +1,7 @@
 """An experiment whose model is trained before it is converted."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,7 +52,7 @@ class TrainingStudy(Study):
         return network
 
     def _convert(self, batches: list[Any], options: Options, announce: Callable[[str], None]) -> Pipeline:
-        from neuro.conversion import converter
+        from neuro.conversion import converter, tuned
         from neuro.conversion.spiking.libraries import is_spiking
         from neuro.training.coded import CodedLearner
 
@@ -64,7 +65,9 @@ class TrainingStudy(Study):
             with self.experiment.document.blame("model", "source"):
                 graph, tokens = converter.read(self.source.module, batches, options, self.source.rules)
             self._fit(learner := CodedLearner(graph, tokens, options, self._noise()), graph.is_language_model)
-            network = converter.from_tuned(graph, *learner.tuned(), tokens, options, self.source.labels)
+            network = replace(
+                tuned.convert(graph, learner.tuned(), tokens, options), labels=self.source.labels
+            )
         return network
 
     def _train_module(self, batch: Any, options: Options) -> None:

@@ -72,11 +72,8 @@ class Timetable:
         """The slots from its source's start until its target can use what a projection brings."""
         target = self.network[projection.target]
         if isinstance(projection, Write):  # the slot after the last that the first query sees is written
-            return (
-                self._skipped(target) + 2
-                if self.network.looks_back(target.name)
-                else self.carried(projection) + 1
-            )
+            looks_back = self.network.looks_back(target.name)
+            return self._skipped(target) + 2 if looks_back else self.carried(projection) + 1
         if isinstance(projection, Pooled):
             return self.carried(projection)
         if (window := window_of(projection)) is not None:  # so that no token has to wait once it has begun
@@ -169,12 +166,8 @@ class Timetable:
         or values while they still hold this one's. Texts that are being decoded hold theirs all the
         time, so only as many take turns as there is room for.
         """
-        interval = np.max(
-            [self.network.steps * p.span(self.lengths) for p in self.network.populations if not p.once]
-            or [self.network.steps * self.lengths],
-            axis=0,
-        )
-        room = self.network.max_tokens
+        spans = [self.lengths, *(population.span(self.lengths) for population in self.network.populations)]
+        interval, room = self.network.steps * np.max(spans, axis=0), self.network.max_tokens
         for projection in self.network.projections:
             if isinstance(projection, Write):
                 target = self.network[projection.target]

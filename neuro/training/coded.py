@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neuro.conversion import converter
-from neuro.conversion.calibration import Spread, Tuned
+from neuro.conversion.calibration import Spread
 from neuro.conversion.graph import Graph
 from neuro.conversion.nodes import Activation, Affine, Attention, Embedded, Linear, Multiply, Node, Norm, Rows
 from neuro.conversion.options import Options
 from neuro.conversion.passes.narrowing import usual_needs
 from neuro.conversion.passes.rewriting import rewrite
+from neuro.conversion.tuned import Tuned, usual_step
 from neuro.layers.grid import straight_through
 from neuro.layers.linear import rounded
 from neuro.network.codes import THRIFTY_LEVELS, Graded
@@ -74,9 +74,7 @@ class CodedLearner(Learner):
             if node in self._sites
         }
         self._centres = {site: torch.from_numpy(spread.centre).float() for site, spread in spreads.items()}
-        steps = (
-            converter.usual_step(graph, site, options) * (spreads[site].rms or 1) for site in self._sites
-        )
+        steps = (usual_step(graph, site, options) * (spreads[site].rms or 1) for site in self._sites)
         self.log_steps = nn.ParameterList(
             torch.full((site.width,), math.log(step)) for site, step in zip(self._sites, steps, strict=True)
         )
@@ -130,9 +128,9 @@ class CodedLearner(Learner):
         sent = self._run([self._graph.unpad(inputs) for inputs in batches])[1]
         return {str(index): sent[node.inputs[0]][1] for node, index in self._linears.items()}
 
-    def tuned(self) -> tuple[Graph, Tuned]:
+    def tuned(self) -> Tuned:
         """The graph with the weights learned, and the steps and centres that they were learned for."""
-        tuned, in_order = Tuned({}, {}), iter(self._graph.nodes)
+        tuned, in_order = Tuned(self._graph, {}, {}), iter(self._graph.nodes)
 
         def learned(node: Node, _: object) -> Node:
             if (old := next(in_order)) not in self._linears:
@@ -144,7 +142,7 @@ class CodedLearner(Learner):
             tuned.centres[node.inputs[0]] = centre.double().numpy()
             return replace(node, weight=weight, bias=self.biases[index].detach() - weight @ centre)
 
-        return replace(self._graph, output=rewrite(self._graph.output, learned)), tuned
+        return tuned._replace(graph=replace(self._graph, output=rewrite(self._graph.output, learned)))
 
     def _weight(self, index: int) -> Tensor:
         """Eight bits cost too little to be worth training for. Steps are folded in before rounding."""

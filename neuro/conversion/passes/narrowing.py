@@ -60,9 +60,9 @@ def narrowed(node: Node, channels: Tensor, needs: Needs, is_own: Callable[[Node]
 
 
 def drop_unread(
-    output: Node, needs: Needs = usual_needs, moved: Callable[[Node, Node, Tensor], None] = lambda *_: None
+    output: Node, needs: Needs = usual_needs, moved: Callable[[Node, Tensor], None] = lambda *_: None
 ) -> Node:
-    """`moved` is told of each input of a linear layer, what takes its place, and the channels kept."""
+    """`moved` is told of each input of a linear layer, and of the channels that it keeps."""
     originals = iter(live_nodes(output))
 
     def drop(node: Node, readers: Readers) -> Node:
@@ -76,9 +76,9 @@ def drop_unread(
         for size in (size for size in range(1, site.width) if not site.width % size):
             kept = of_heads(read.view(-1, size).any(dim=1).nonzero().squeeze(1), size)
             if 0 < len(kept) < site.width and (cut := narrowed(site, kept, needs, lambda x: readers[x] == 1)):
-                moved(old.inputs[0], cut, kept)
+                moved(old.inputs[0], kept)
                 return replace(node, inputs=(cut,), weight=taps[..., kept].flatten(1))
-        moved(old.inputs[0], site, torch.arange(site.width))
+        moved(old.inputs[0], torch.arange(site.width))
         return node
 
     return rewrite(output, drop)

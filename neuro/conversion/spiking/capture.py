@@ -1,5 +1,6 @@
 """Finds which axes of a spiking model's input are time, samples and tokens, and traces it that way."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import prod
@@ -114,26 +115,27 @@ def _for_any_length(
     """If the model has the same graph at another length, it takes any that it can run."""
     if reading.kind in ("flat", "pixels") or graph.has_windows:
         return graph
-    own, wanted = graph.max_tokens, max_tokens or max(USUAL_MAX_TOKENS, graph.max_tokens)
-    most, too_many, length = min(own, wanted), wanted + 1, wanted
-    while most + 1 < too_many:
-        most, too_many = (
-            (length, too_many) if _runs(stepped, reading.cut(example, 1, length)) else (most, length)
-        )
-        length = (most + too_many) // 2
-    other = most if most > own and (graph.has_positions or own < 3) else own - 1
-    second = _trace(
-        stepped, reading, reading.cut(example, _SAMPLES, min(other, 3) if not graph.has_positions else other)
-    )
-    if (
-        not isinstance(second, SpikingGraph)
-        or len({_outlines(g, min(own, second.max_tokens)) for g in (graph, second)}) > 1
+    own = graph.max_tokens
+    most = _longest(stepped, reading, example, own, max_tokens or max(USUAL_MAX_TOKENS, own))
+    # A trace shows only as much of a table of positions as it uses. Without one, a short trace will do.
+    other = most if graph.has_positions and most > own else 3 if own == 2 else 2
+    second = _trace(stepped, reading, reading.cut(example, _SAMPLES, other))
+    if not isinstance(second, SpikingGraph) or _outlines(graph, min(own, other)) != _outlines(
+        second, min(own, other)
     ):
         return graph
     if max_tokens and most < max_tokens:
         raise InputError(f"max_tokens is {max_tokens}, but the model takes at most {most}. Lower it.")
     longer = second if second.max_tokens > own else graph
     return replace(longer, signature=replace(longer.signature, length=None), max_tokens=most, grid=())
+
+
+def _longest(stepped: Stepped, reading: Reading, example: Call, known: int, wanted: int) -> int:
+    """The most tokens that the model runs on, up to those wanted."""
+    if wanted <= known or _runs(stepped, reading.cut(example, 1, wanted)):
+        return wanted
+    longer = range(known + 1, wanted)
+    return known + bisect_left(longer, True, key=lambda n: not _runs(stepped, reading.cut(example, 1, n)))
 
 
 def _outlines(graph: SpikingGraph, tokens: int) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from neuro.conversion.export import Call
 from neuro.conversion.nodes import Embedded
 from neuro.conversion.options import Options
 from neuro.conversion.passes.narrowing import drop_unread
-from neuro.conversion.products import named
+from neuro.conversion.products import named, pruned_share
 from neuro.conversion.spiking import nodes, weights
 from neuro.conversion.spiking.capture import Reading, capture
 from neuro.conversion.spiking.graph import SpikingGraph
@@ -35,7 +35,6 @@ from neuro.network.timetable import Timetable
 
 _MOST_ROWS = 2**16  # of calibration data that is run, as tokens times steps
 _PADDING_TOLERANCE = 0.02
-_NOTABLY_PRUNED = 0.1
 _SUSPECT_ERROR, _EXACT_ERROR = 0.1, 1e-3
 _WIDENINGS = 3
 
@@ -204,8 +203,6 @@ def _compared(whole: Stepped, network: Pipeline, calls: Sequence[Call], is_exact
         for path, own in sums.items()
     }
     fixed = [projection for projection in network.projections if isinstance(projection, Dense)]
-    dense = sum(product.inputs * product.outputs for product in network.products if product.kind == "linear")
-    pruned = 1 - sum(int(np.count_nonzero(projection.weights)) for projection in fixed) / max(dense, 1)
     return Conversion(
         code="native",
         alpha=None,
@@ -215,7 +212,7 @@ def _compared(whole: Stepped, network: Pipeline, calls: Sequence[Call], is_exact
         layer_errors={},
         method="exact" if is_exact else "rounding",
         weight_bits=max(fixed, key=lambda projection: projection.weights.size).bits if fixed else 8,
-        prune=pruned if fixed and pruned > _NOTABLY_PRUNED else 0.0,
+        prune=pruned_share(network),
         s=activity.s,
         firing_rates={path: rates[path] for path in network.neurons if path in rates},
     )

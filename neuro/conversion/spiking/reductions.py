@@ -50,23 +50,15 @@ def _over_steps(kind: Kind, graph: Builder, x: View, steps: Tensor) -> View:
 
 def _over_tokens(kind: Kind, graph: Builder, x: View, taps: Tensor) -> View:
     """`taps` has the tokens of each result on its last axis, and -1 for none."""
-    window, token = (
-        taps.flatten(0, -2).unique(dim=0, return_inverse=True)
-        if taps.numel() == taps.shape[-1]
-        else (taps.flatten(0, -2), torch.arange(taps[..., 0].numel()))
-    )
+    window = taps.flatten(0, -2)
     if kind == "max":
         x, window = graph.settled(x), torch.where(window < 0, window.amax(dim=1, keepdim=True), window)
-    x, places = graph.tight(x), token.view(taps.shape[:-1])
-    if (
-        kind != "max"
-        and torch.equal(window.flatten().sort().values, torch.arange(graph.count(x.node)))
-        and len(window) == 1
-    ):
+    x, places = graph.tight(x), torch.arange(len(window)).view(taps.shape[:-1])
+    is_whole_sample = torch.equal(window.sort().values, torch.arange(graph.count(x.node)).unsqueeze(0))
+    if is_whole_sample and kind != "max":
         return x.then(graph.node(nodes.Pooling, (x.node,), x.node.width, kind), token=places)
-    pooling = graph.node(
-        nodes.Pooling, (x.node,), x.node.width, "max" if kind == "max" else "sum", window.numpy()
-    )
+    takes = "max" if kind == "max" else "sum"
+    pooling = graph.node(nodes.Pooling, (x.node,), x.node.width, takes, window.numpy())
     return graph.affine(x.then(pooling, token=places), 1 / window.shape[1] if kind == "mean" else 1)
 
 
