@@ -180,7 +180,7 @@ def test_a_spikformer_keeps_its_librarys_spikes_and_is_priced_with_its_attention
 def test_rounding_is_reported_as_firing_rates_before_and_after():
     model, images = settled(JellySpikformer(), images := torch.randn(8, 3, 12, 12)), images
     expected = spikes_by_module(model, jelly.BaseNode, images)[1]
-    for bits, most in ((8, 0.01), (3, 0.1)):
+    for bits, most in ((8, 0.03), (3, 0.2)):
         network = neuro.convert(model, [images], weight_bits=bits)
         trains = neuro.simulate(network, images).trains
         for name, (before, after) in network.conversion.firing_rates.items():

@@ -60,6 +60,16 @@ def school(project):
     return project
 
 
+@pytest.fixture
+def one_thread(monkeypatch):
+    """Here and in new processes. Sums depend on the threads, and other libraries change their number."""
+    before = torch.get_num_threads()
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 def commoner_token(count=8):
     """Batches whose label is the commoner of two tokens."""
     batches = torch.randint(2, (count, 16, 5))
@@ -261,7 +271,8 @@ def test_a_spiking_language_model_learns_running_text_and_its_decoding_is_priced
 
 
 @pytest.mark.slow
-def test_a_killed_command_resumes_to_the_same_weights(school, no_figures):
+@pytest.mark.usefixtures("one_thread", "no_figures")
+def test_a_killed_command_resumes_to_the_same_weights(school):
     settings = {"train.steps": 150, "train.checkpoint_every_s": 0}
     command = [Path(sys.executable).with_name("neuro-sim"), "train", "t.yaml", "--out", "killed"]
     with subprocess.Popen(
