@@ -33,6 +33,6 @@ benchmark: $(READY)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	$(BIN)/pip install --quiet --no-deps neurobench==2.3.0 snntorch==1.0.0 spikingjelly==2.0.0 loguru==0.8.0  # a test's peers, without their data loaders
 	touch $@

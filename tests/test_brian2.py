@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import neuro
-import zoo
 from circuits import DT, Izhikevich, assert_same_spikes, everything, random_circuit
 from cuba_twins import DT as CUBA_DT
 from cuba_twins import EXCITATION, Cuba
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +29,7 @@ def run_both(cuba, steps):
 
 @pytest.mark.parametrize(
     ("size", "steps"),
-    [(500, 1000), pytest.param(4000, 10_000, marks=pytest.mark.slow)],
+    [(500, 1000), (4000, 10_000)],
     ids=["small", "full"],
 )
 @pytest.mark.parametrize(("stdp", "longest_delay"), [(False, 0), (False, 30), (True, 0), (True, 30)])
@@ -89,7 +90,6 @@ def assert_close_on_brian2(net, batch):
         np.testing.assert_allclose(values, theirs.states[name], atol=1e-9, err_msg=name)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_the_back_end_gives_our_results_on_random_networks(seed):
     net, batch = random_circuit(seed, largest=20, for_brian2=True)
@@ -121,7 +121,7 @@ def learner(rule=None, neuron=None, source="in", delay=2):
     return net
 
 
-@pytest.mark.parametrize("rule", zoo.quick_first(1, RULES), ids=lambda rule: type(rule).__name__)
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: type(rule).__name__)
 def test_the_back_end_learns_as_we_do(rule):
     net, signal = learner(rule), np.sin(np.arange(40) // 3 * 3.0).reshape(20, 2, 1)
     assert_close_on_brian2(net, {"signal": signal})
