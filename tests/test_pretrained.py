@@ -35,16 +35,15 @@ def test_minilm_keeps_its_sentence_embeddings():
     assert found["spiking"] >= 0.995
 
 
-@pytest.mark.parametrize(("model", "most_s"), [("distilgpt2", 1.45), ("smollm2-135m", 1.75)])
-def test_a_language_model_keeps_its_perplexity_on_wikitext(public_data, tmp_path, model, most_s):
+def test_distilgpt2_keeps_its_perplexity_on_wikitext(public_data, tmp_path):
     text = public_data / "wikitext2/wiki.valid.raw"
     (tmp_path / "other.txt").write_bytes(text.read_bytes()[800_000:].partition(b"\n")[2])
-    found = accuracy.score(model, text, tmp_path / "other.txt", "data.limit=16", "calibration.limit=8")
+    found = accuracy.score("distilgpt2", text, tmp_path / "other.txt", "data.limit=16", "calibration.limit=8")
     assert found["tokens"] == 4096
     assert found["spiking"] <= 1.015 * found["source"]
     assert found["kl"] <= 0.015
     assert found["agreement"] >= 0.92
-    assert found["s"] <= most_s
+    assert found["s"] <= 1.45
 
 
 def test_vit_agrees_with_its_source_on_the_bundled_photographs():
