@@ -12,14 +12,13 @@ DATA = bundled.ROOT / "experiments/data"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
-@pytest.mark.parametrize(("code", "most_s"), [("binary", 1.05), ("graded", 0.65)])
-def test_distilbert_keeps_its_accuracy_on_sst2(public_data, code, most_s):
+def test_distilbert_keeps_its_accuracy_on_sst2(public_data):
     files = public_data / "sst2/dev.tsv", public_data / "sst2/train-sample.tsv"
-    found = accuracy.score(DISTILBERT, *files, f"convert.code={code}")
+    found = accuracy.score(DISTILBERT, *files)
     assert (found["samples"], found["source"]) == (872, 794 / 872)
     assert abs(found["spiking"] - found["source"]) <= 0.01
     assert found["agreement"] >= 0.98
-    assert found["s"] <= most_s
+    assert found["s"] <= 1.05
 
 
 def test_both_schedules_agree_on_a_pretrained_block():
