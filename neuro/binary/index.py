@@ -207,7 +207,7 @@ def _scanning(height: int) -> Callable[..., Any]:
             return [[builder.xor(codes, query)] for query in queries]
 
         closer = I64(0)
-        for tile_row, distances in enumerate(popcount.counts(context, builder, words, height, bits_of)):
+        for tile_row, distances in enumerate(popcount.counts(builder, words, height, bits_of)):
             vector.store(builder, at(3, I64(tile_row)), distances)
             worst = popcount.spread(builder, builder.load(at(2, rows[tile_row])))
             flags = builder.zext(builder.bitcast(builder.icmp_signed("<", distances, worst), I16), I64)

@@ -12,6 +12,8 @@ from llvmlite import binding
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from neuro.engine.cpu import target
+
 _CHECKSUM_BYTES = 32
 
 
@@ -24,7 +26,7 @@ def compile_function(assembly: str, name: str) -> MachineFunction:
     """Compile a module of LLVM assembly, load it, and find the function called `name`."""
     with global_compiler_lock:  # Numba uses the same LLVM context, perhaps on another thread
         cpu_target.target_context.refresh()  # so that LLVM is set up, and finds the C library's functions
-        cpu, features = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+        _, cpu, features = target()
         machine = binding.Target.from_default_triple().create_target_machine(cpu, features, opt=2, jit=True)
         recipe = assembly, machine.triple, cpu, features, llvmlite.__version__, Path(__file__).read_bytes()
         key = sha256(repr(recipe).encode()).hexdigest()

@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from neuro.engine import vector
+from neuro.engine.cpu import target
 from neuro.engine.vector import I8, I32, I64
 from neuro.network.arrays import Array
 
@@ -38,10 +39,10 @@ def spread(builder: Any, number: Any) -> Any:
 
 
 def counts(
-    context: Any, builder: Any, words: Any, rows: int, bits_of: Callable[[Any], Sequence[Sequence[Any]]]
+    builder: Any, words: Any, rows: int, bits_of: Callable[[Any], Sequence[Sequence[Any]]]
 ) -> list[Any]:
     """Write the code that counts the ones in each lane of each row. `bits_of(word)` gives the vectors."""
-    in_lanes = "+avx512vpopcntdq" in context.codegen().magic_tuple()[2]
+    in_lanes = target().has("avx512vpopcntdq")
     totals = _zeros(builder, _WORDS, rows)
     if in_lanes:
         _add_ones(builder, totals, _WORDS, (I64(0), words), bits_of)

@@ -152,7 +152,7 @@ def _storing(height: int) -> Callable[..., Any]:
             levels = [[spread(0, head, plane, row, word) for plane in planes] for row in rows]
             return [_to_count(builder, operation, row_levels, weights) for row_levels in levels]
 
-        for row, sums in zip(rows, popcount.counts(context, builder, words, height, bits_of), strict=True):
+        for row, sums in zip(rows, popcount.counts(builder, words, height, bits_of), strict=True):
             if operation == _TERNARY:  # it counted every product that is not −1
                 every = builder.trunc(builder.mul(words, I64(WORD_BITS)), I32)
                 sums = builder.sub(sums, popcount.spread(builder, every))
