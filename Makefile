@@ -1,6 +1,18 @@
 PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/.installed
+VENV := .venv
+BIN := $(VENV)/bin
+# Python compiles a module on its first import. Compiling them all while installing would triple pip's time.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+PINNED := $(INSTALL) --constraint constraints.txt
+# The build of torch: cpu, or pypi. On Linux, PyPI's brings gigabytes of CUDA, which only an NVIDIA GPU can use.
+TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && echo cpu || echo pypi)
+CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
+CPU_INDEX ?= https://download.pytorch.org/whl/cpu
+# Each of these files marks a finished install.
+WITH_TORCH := $(VENV)/.torch
+WITH_PACKAGE := $(VENV)/.package
+WITH_BENCHMARKS := $(VENV)/.benchmarks
+READY := $(VENV)/.installed
 # Without cached bytecode, each process that a test starts would compile torch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
 # Tests run in two processes, so each takes one thread.
@@ -14,7 +26,7 @@ EARLIER_JELLIES := 0.0.0.0.12 0.0.0.0.14
 
 install: $(READY)  ## Make .venv, with the package and the tools for development
 
-demo: $(READY)  ## Run DistilBERT as spikes, and write results/attn/report.html
+demo: $(WITH_PACKAGE)  ## Install the package alone, run DistilBERT as spikes, and write results/attn/report.html
 	$(BIN)/neuro-sim run experiments/attn.yaml
 
 test: $(READY)  ## The quick tests, which download nothing
@@ -32,7 +44,7 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-benchmark: $(READY)
+benchmark: $(WITH_BENCHMARKS)
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/experiment.py
 	$(BIN)/python benchmarks/language.py
@@ -50,12 +62,30 @@ benchmark: $(READY)
 	$(BIN)/python benchmarks/modes.py
 	$(BIN)/python benchmarks/large_table.py
 
-# Python compiles a module on its first import. Compiling them all here would triple pip's time.
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
-	$(BIN)/pip install --quiet --no-compile --no-deps $(PEERS)
+# A CPU build comes from pip's own sources if they have one, as a mirror may, and else from PyTorch's index.
+# Where neither has it, the next install takes PyPI's build.
+$(WITH_TORCH): constraints.txt
+	$(if $(filter cpu pypi,$(TORCH)),,$(error TORCH must be cpu or pypi, not '$(TORCH)'))
+	$(PYTHON) -m venv $(VENV)
+ifeq ($(TORCH),cpu)
+	$(INSTALL) --no-deps $(CPU_TORCH) 2>/dev/null \
+		|| $(INSTALL) --no-deps --retries 1 --index-url $(CPU_INDEX) $(CPU_TORCH) \
+		|| echo "Found no CPU build of torch, so PyPI's is installed, which is several GB larger."
+endif
+	touch $@
+
+$(WITH_PACKAGE): pyproject.toml $(WITH_TORCH)
+	$(PINNED) --editable .
+	touch $@
+
+$(READY): pyproject.toml $(WITH_TORCH)
+	$(PINNED) --editable ".[dev]"
+	$(INSTALL) --no-deps $(PEERS)
 	for version in $(EARLIER_JELLIES); do \
-		$(BIN)/pip install --quiet --no-compile --no-deps --upgrade --target .venv/spikingjelly-$$version spikingjelly==$$version || exit; \
+		$(INSTALL) --no-deps --upgrade --target $(VENV)/spikingjelly-$$version spikingjelly==$$version || exit; \
 	done
+	touch $(WITH_PACKAGE) $@
+
+$(WITH_BENCHMARKS): $(READY)
+	$(PINNED) --editable ".[benchmark]"
 	touch $@
