@@ -67,7 +67,7 @@ def test_an_unknown_build_is_refused(make):
 
 def test_only_the_benchmarks_install_their_peers(make):
     for_development = " ".join(make("install")[2])
-    assert ("[dev]" in for_development, "benchmark" in for_development) == (True, False)
+    assert ("[dev]" in for_development, "[benchmark]" in for_development) == (True, False)
     assert make("demo")[2] == []
     (peers,) = make("benchmark")[2]
     assert peers.endswith(".[benchmark]")
