@@ -1,11 +1,14 @@
 """The compiled tick loop against the reference, and against itself however a run is cut up."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 import neuro
-from neuro.engine.circuit import driver, native
+from neuro.engine import cpu
+from neuro.engine.circuit import compiler, driver, native
 from neuro.engine.threads import together
 from support.circuits import DT, assert_same, everything, random_circuit
 
@@ -28,6 +31,38 @@ def test_kernels_give_the_references_spikes_state_weights_and_counts(seed):
     run = neuro.simulate(net, batch(68, 1 + seed % 2), **options)
     assert run.activity.synops > 0
     assert_same(run, neuro.simulate(net, batch(68, 1 + seed % 2), backend="reference", **options))
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+def test_each_width_of_vector_gives_the_references_results(seed, monkeypatch):
+    """The features choose only the lanes here. LLVM splits a vector that this CPU has no register for."""
+    net, batch = random_circuit(seed, largest=30)
+    plain, code = neuro.simulate(net, batch(68), record=everything(net), backend="reference"), set()
+    for features in ("+avx2,+avx512bw", "+avx2", "+neon"):
+        with monkeypatch.context() as patch:
+            patch.setattr(compiler, "target", partial(cpu.target()._replace, features=features))
+            assert_same(plain, neuro.simulate(net, batch(68), record=everything(net)))
+            code.add(compiler.compiled(net["a"].formula).address)
+    assert len(code) == 2
+
+
+@pytest.mark.usefixtures("threads_for_small_networks")
+@pytest.mark.parametrize("kind", ["one weight", "f4", "f8"])
+@pytest.mark.parametrize("longest_delay", [0, 40])
+def test_rows_of_any_length_add_in_the_references_order(kind, longest_delay):
+    """With delays most rows are short, and a tick has more of them than are joined at once or fill a page."""
+    rng, net = np.random.default_rng(0), neuro.Network(dt=DT)
+    net.input("in", 30, payload_bits=8)
+    net.population("a", 140, neuro.LIF(tau_mem=0.01, tau_syn=0.005))
+    present = (rng.random((140, 30)) < 0.7) | (np.arange(30) == 3)
+    weights = 0.3 * present if kind == "one weight" else (rng.random((140, 30)) * present).astype(kind)
+    delay = rng.integers(longest_delay + 1, size=(140, 30)) * (np.arange(30) != 3)
+    net.connect("in", "a", sparse.csr_array(weights), delay=delay)
+    batch, record = rng.normal(0.2, 1, size=(45, 1, 30)), everything(net)
+    plain = neuro.simulate(net, batch, record=record, backend="reference")
+    assert plain.activity.layers["a"].spikes
+    for threads in (1, 2):
+        assert_same(plain, neuro.simulate(net, batch, record=record, threads=threads))
 
 
 @pytest.mark.usefixtures("threads_for_small_networks")

@@ -8,19 +8,27 @@ import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
 from neuro.engine import vector
+from neuro.engine.circuit.state import LINE_BYTES
 from neuro.engine.vector import I8, I32, I64, instruction, trailing_zeros
 
 _SPINS_BEFORE_YIELDING = 2000
 
 # These kernels make no arrays, so they can do without Numba's reference counting.
-kernel: Callable[[vector.F], vector.F] = partial(vector.kernel, _nrt=False)
+kernel: Callable[[vector.F], vector.F] = partial(vector.kernel, _nrt=False, no_cfunc_wrapper=True)
+
+
+def subroutine(function: vector.F) -> vector.F:
+    """Compile a function that only kernels call. It needs no entry from Python, and is cached with them."""
+    entries = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(vector.F, numba.njit(function, _nrt=False, error_model="numpy", **entries))
 
 
 def _pointer_to(element: Any) -> Callable[[Any], Any]:
@@ -66,6 +74,12 @@ def prefetch(_typing: Any, address: Any) -> Any:
     return types.void(types.int64), write
 
 
+@subroutine
+def prefetch_bytes(address: int, size: int) -> None:
+    for line in range(size // LINE_BYTES + 1 if size else 0):
+        prefetch(address + LINE_BYTES * line)
+
+
 @instruction
 def _count_up(_typing: Any, address: Any) -> Any:
     def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
@@ -92,7 +106,7 @@ def yielding() -> int:
     return int(ctypes.cast(function, ctypes.c_void_p).value or 0)
 
 
-@kernel
+@subroutine
 def meet(counter: int, threads: int, let_others_run: int) -> None:
     """Spin until all threads have reached this barrier. A tick is too short to sleep in."""
     if threads > 1:
@@ -103,7 +117,7 @@ def meet(counter: int, threads: int, let_others_run: int) -> None:
                 call(let_others_run, (0,))
 
 
-@kernel
+@subroutine
 def list_flagged(address: int, first: int, end: int, out: int) -> int:
     """List the flags that are set, reading eight at a time. `first` is a multiple of eight."""
     words, listed, count = longs(address), indices(out), 0

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from neuro.engine import vector
-from neuro.engine.circuit.addresses import fetch, flags, indices, kernel, reals, signed_bytes, singles
+from neuro.engine.circuit.addresses import fetch, flags, indices, reals, signed_bytes, singles, subroutine
 from neuro.engine.circuit.state import BLOCK
 from neuro.engine.vector import I8, I16, I64, instruction
 
@@ -25,7 +25,7 @@ _ROWS = 8  # read side by side. Many more would compete for the same places in t
 _EXACT = 2.0**52  # whole numbers up to here take any sum of bytes without rounding
 
 
-@kernel
+@subroutine
 def add_rows(wire: Any, bank: Any) -> None:
     if not wire.arrivals:
         return
@@ -54,7 +54,7 @@ def add_rows(wire: Any, bank: Any) -> None:
     bank.woken |= bank.some_asleep
 
 
-@kernel
+@subroutine
 def _all_whole(wire: Any, first: int, end: int) -> bool:
     """Whether each spike is worth 1, and each neuron's port holds a whole number."""
     port, payloads, others = reals(wire.port), reals(wire.arrived_payloads), 0
@@ -65,7 +65,7 @@ def _all_whole(wire: Any, first: int, end: int) -> bool:
     return others == 0
 
 
-@kernel
+@subroutine
 def _weight(rows: int, weight_bytes: int, index: int) -> Any:
     if weight_bytes == 1:
         return signed_bytes(rows)[index]

@@ -1,6 +1,6 @@
 """Compiles a circuit's formula to one machine function, which the tick loop calls by its address.
 
-Why it is fast: neurons step four to a vector, every variable is read and written once, and nothing
+Why it is fast: neurons step in the CPU's widest vectors, every variable is read and written once, and nothing
 branches unless someone fires. No operation is fused or reordered, so results are NumPy's to the bit,
 but for the last bit of exp and its kin. The graph goes straight to LLVM, which takes milliseconds.
 """
@@ -16,6 +16,7 @@ from numba.core import cgutils
 from neuro.engine import vector
 from neuro.engine.circuit import draws
 from neuro.engine.circuit.state import BLOCK, NEGLIGIBLE
+from neuro.engine.cpu import target
 from neuro.engine.llvm import MachineFunction, compile_function
 from neuro.engine.vector import I8, I32, I64
 from neuro.network.circuit.formulas import Formula
@@ -23,9 +24,7 @@ from neuro.network.program.operators import TABULATED
 from neuro.network.program.program import Program, Step
 
 F64 = ir.DoubleType()
-_LANES = 4
-_REALS, _TRUTHS = ir.VectorType(F64, _LANES), ir.VectorType(ir.IntType(1), _LANES)
-_NOBODY = ir.Constant(_TRUTHS, [0] * _LANES)
+_FEWEST_LANES = 4  # narrower registers work in pairs, which halves the tests for a spike
 _COMPARISONS = {"if_less": "<", "if_at_most": "<="}
 _INTRINSICS = {"absolute": "fabs"} | {name: name for name in ("floor", "rint", "trunc", *TABULATED)}
 
@@ -45,29 +44,37 @@ class FormulaArguments(NamedTuple):
     fired: Any  # where to write who fired
     payloads: Any  # and with what, unless this is 0
     awake: Any  # unless this is 0, where to flag whether each block changed
+    backwards: Any  # 1 to step and log from the last element to the first, for spans of whole blocks
 
 
 def compiled(formula: Formula) -> MachineFunction:
     """A formula's machine code. Formulas that differ only in their numbers share one function."""
-    return _compiled(formula.program, formula.timers, formula.is_restless)
+    lanes = max(target().vector_bytes // 8, _FEWEST_LANES)
+    return _compiled(formula.program, formula.timers, formula.is_restless, lanes)
 
 
 @lru_cache(maxsize=256)
-def _compiled(program: Program, timers: tuple[int, ...], is_restless: bool) -> MachineFunction:
-    text = str(_Writer(program, timers).write(is_restless))
+def _compiled(program: Program, timers: tuple[int, ...], is_restless: bool, lanes: int) -> MachineFunction:
+    writer = _Writer(program, timers, lanes)
+    text = str(writer.write(is_restless))
     # Volatile keeps LLVM from making masked stores, which are slow on AMD. llvmlite has no flag for it.
-    return compile_function(text.replace(f"store {_REALS}", f"store volatile {_REALS}"), "formula")
+    return compile_function(
+        text.replace(f"store {writer.reals}", f"store volatile {writer.reals}"), "formula"
+    )
 
 
 class _Writer:
-    """Writes the LLVM function that steps a formula's elements."""
+    """Writes the LLVM function that steps a formula's elements, so many `lanes` at a time."""
 
-    def __init__(self, program: Program, timers: tuple[int, ...]) -> None:
-        self.program, self.timers, self.module = program, timers, ir.Module()
+    def __init__(self, program: Program, timers: tuple[int, ...], lanes: int) -> None:
+        self.program, self.timers, self.lanes, self.module = program, timers, lanes, ir.Module()
+        self.reals, self.truths = ir.VectorType(F64, lanes), ir.VectorType(ir.IntType(1), lanes)
+        self.nobody = ir.Constant(self.truths, [0] * lanes)
         signature = ir.FunctionType(I64, [I64] * len(FormulaArguments._fields))
         function = ir.Function(self.module, signature, "formula")
         self.given = FormulaArguments(*function.args)
         self.builder = ir.IRBuilder(function.append_basic_block())
+        self.backwards = cgutils.is_not_null(self.builder, self.given.backwards)
         self.spikes = cgutils.alloca_once_value(self.builder, I64(0))
         self.tick = self._spread(self.builder.sitofp(self.given.tick, F64))
         self.constants = {
@@ -81,11 +88,11 @@ class _Writer:
         with builder.if_else(cgutils.is_not_null(builder, given.awake)) as (may_rest, stays_awake):
             with may_rest, self._each(BLOCK) as first:
                 busy = I64(int(is_restless))
-                for lane in range(0, BLOCK, _LANES):
+                for lane in range(0, BLOCK, self.lanes):
                     busy = builder.or_(busy, self._step_and_compare(builder.add(first, I64(lane))))
                 awake = builder.zext(cgutils.is_not_null(builder, busy), I8)
                 builder.store(awake, self._at(given.awake, I8, builder.udiv(first, I64(BLOCK))))
-            with stays_awake, self._each(_LANES) as first:
+            with stays_awake, self._each(self.lanes) as first:
                 self._step_quickly(first)
         builder.ret(builder.load(self.spikes))
         return self.module
@@ -94,10 +101,17 @@ class _Writer:
     def _each(self, stride: int) -> Iterator[Any]:
         """Loop over the elements of all spans, `stride` at a time."""
         builder, given = self.builder, self.given
-        with cgutils.for_range_slice(builder, I64(0), builder.shl(given.count, I64(1)), I64(2)) as (at, _):
+        step = builder.select(self.backwards, I64(-stride), I64(stride))
+        with cgutils.for_range(builder, given.count) as spans:
+            from_last = builder.sub(builder.sub(given.count, I64(1)), spans.index)
+            at = builder.shl(builder.select(self.backwards, from_last, spans.index), I64(1))
             first, end = (builder.load(self._at(given.spans, I64, builder.add(at, I64(i)))) for i in (0, 1))
-            with cgutils.for_range_slice(builder, first, end, I64(stride)) as (element, _):
-                yield element
+            start = builder.select(self.backwards, builder.sub(end, I64(stride)), first)
+            vectors = builder.udiv(builder.add(builder.sub(end, first), I64(stride - 1)), I64(stride))
+            element = cgutils.alloca_once_value(builder, start)
+            with cgutils.for_range(builder, vectors):
+                yield builder.load(element)
+                vector.add_to(builder, element, step)
 
     def _step_quickly(self, first: Any) -> None:
         """Step a vector of neurons. Where none fires, the resets fall away and their stores with them."""
@@ -109,7 +123,7 @@ class _Writer:
                 self._store(values := self._values(first, {}), first)
                 self._log(self._without_padding(fired, first), first, values[spike_step])
             with none_fires:
-                self._store(self._values(first, {spike_step: _NOBODY}), first)
+                self._store(self._values(first, {spike_step: self.nobody}), first)
 
     def _step_and_compare(self, first: Any) -> Any:
         """Step a vector of neurons, zero negligible values, and return a bit for each busy neuron."""
@@ -118,9 +132,9 @@ class _Writer:
         busy = fired = self._bits(self._is_set(spike))
         for row, result in enumerate(map(self._real, results)):
             place = self._row(self.given.rows, row, first)
-            small = builder.fcmp_ordered("<", vector.call(builder, "fabs", result), _number(NEGLIGIBLE))
-            kept = builder.select(small, _number(0), result)
-            tests = [("!=", vector.load(builder, place, F64, _LANES)), ("!=", kept)]
+            small = builder.fcmp_ordered("<", vector.call(builder, "fabs", result), self._number(NEGLIGIBLE))
+            kept = builder.select(small, self._number(0), result)
+            tests = [("!=", vector.load(builder, place, F64, self.lanes)), ("!=", kept)]
             for test, other in tests + [(">=", self.tick)] * (row in self.timers):
                 busy = builder.or_(busy, self._bits(builder.fcmp_unordered(test, result, other)))
             vector.store(builder, place, kept)
@@ -146,12 +160,13 @@ class _Writer:
         left = cgutils.alloca_once_value(builder, fired)
         with cgutils.for_range(builder, builder.ctpop(fired)):
             bits, place = builder.load(left), builder.load(self.spikes)
-            lane = builder.cttz(bits, cgutils.true_bit)
+            highest = builder.sub(I64(63), builder.ctlz(bits, cgutils.true_bit))
+            lane = builder.select(self.backwards, highest, builder.cttz(bits, cgutils.true_bit))
             builder.store(builder.trunc(builder.add(first, lane), I32), self._at(given.fired, I32, place))
             with builder.if_then(cgutils.is_not_null(builder, given.payloads)):
                 payload = builder.extract_element(self._real(spike), lane)
                 builder.store(payload, self._at(given.payloads, F64, place))
-            builder.store(builder.and_(bits, builder.sub(bits, I64(1))), left)
+            builder.store(builder.xor(bits, builder.shl(I64(1), lane)), left)
             builder.store(builder.add(place, I64(1)), self.spikes)
 
     def _step(self, step: Step, operands: list[Any], first: Any) -> Any:
@@ -160,11 +175,11 @@ class _Writer:
         if step.operator in _COMPARISONS:
             a, b, then, otherwise = operands
             comparison, first_operand = _COMPARISONS[step.operator], self.program.steps[step.operands[0]]
-            tests_truth = (first_operand, comparison, b.type) == (Step("literal", value=0), "<", _TRUTHS)
-            if tests_truth and b is _NOBODY:
+            tests_truth = (first_operand, comparison, b.type) == (Step("literal", value=0), "<", self.truths)
+            if tests_truth and b is self.nobody:
                 return otherwise
             holds = b if tests_truth else builder.fcmp_ordered(comparison, self._real(a), self._real(b))
-            if then.type == otherwise.type == _TRUTHS:
+            if then.type == otherwise.type == self.truths:
                 return builder.or_(builder.and_(holds, then), builder.and_(builder.not_(holds), otherwise))
             return builder.select(holds, self._real(then), self._real(otherwise))
         operands = list(map(self._real, operands))
@@ -173,7 +188,7 @@ class _Writer:
             return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
         def loaded(table: Any) -> Any:
-            return vector.load(builder, self._row(table, step.value, first), F64, _LANES)
+            return vector.load(builder, self._row(table, step.value, first), F64, self.lanes)
 
         if step.operator in _INTRINSICS:
             return vector.call(builder, _INTRINSICS[step.operator], *operands)
@@ -181,7 +196,7 @@ class _Writer:
             "input": lambda: loaded(self.given.rows),
             "parameter": lambda: loaded(self.given.parameters),
             "constant": lambda: self.constants[step.value],
-            "literal": lambda: ir.Constant(_TRUTHS, [step.value] * _LANES),
+            "literal": lambda: ir.Constant(self.truths, [step.value] * self.lanes),
             "tick": lambda: self.tick,
             "random": lambda element: self._uniform(element, step.value),
             "add": builder.fadd,
@@ -195,19 +210,19 @@ class _Writer:
 
     def _uniform(self, element: Any, slot: int) -> Any:
         """The vector form of `draws.uniform`. Whole numbers under 2^52 convert through their bits."""
-        builder, magic = self.builder, _number(2.0**52)
-        magic_bits = builder.bitcast(magic, ir.VectorType(I64, _LANES))
+        builder, magic = self.builder, self._number(2.0**52)
+        magic_bits = builder.bitcast(magic, ir.VectorType(I64, self.lanes))
 
         def each(number: Any) -> Any:
-            return vector.splat(I64, int(number), _LANES)
+            return vector.splat(I64, int(number), self.lanes)
 
         x = builder.xor(builder.bitcast(builder.fadd(element, magic), magic_bits.type), magic_bits)
         x = builder.add(builder.shl(x, each(draws.SLOT_BITS)), each(slot))
         x = builder.add(self._spread(self.given.key), builder.mul(x, each(draws.SPREAD)))
         for shift, factor in draws.ROUNDS:
             x = builder.mul(builder.xor(x, builder.lshr(x, each(shift))), each(factor))
-        kept = builder.bitcast(builder.or_(builder.lshr(x, each(draws.KEPT_BITS)), magic_bits), _REALS)
-        return builder.fmul(builder.fsub(kept, magic), _number(2.0**-32))
+        kept = builder.bitcast(builder.or_(builder.lshr(x, each(draws.KEPT_BITS)), magic_bits), self.reals)
+        return builder.fmul(builder.fsub(kept, magic), self._number(2.0**-32))
 
     def _at(self, address: Any, element: Any, index: Any) -> Any:
         return self.builder.gep(self.builder.inttoptr(address, element.as_pointer()), [index])
@@ -216,24 +231,29 @@ class _Writer:
         return self.builder.gep(self._at(table, F64, self.builder.mul(self.given.stride, I64(row))), [first])
 
     def _spread(self, scalar: Any) -> Any:
-        return vector.broadcast(self.builder, scalar, _LANES)
+        return vector.broadcast(self.builder, scalar, self.lanes)
 
     def _real(self, value: Any) -> Any:
-        return self.builder.select(value, _number(1), _number(0)) if value.type == _TRUTHS else value
+        return (
+            self.builder.select(value, self._number(1), self._number(0))
+            if value.type == self.truths
+            else value
+        )
 
     def _is_set(self, value: Any) -> Any:
-        return value if value.type == _TRUTHS else self.builder.fcmp_unordered("!=", value, _number(0))
+        return (
+            value if value.type == self.truths else self.builder.fcmp_unordered("!=", value, self._number(0))
+        )
 
     def _bits(self, flags: Any) -> Any:
-        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(_LANES)), I64)
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(self.lanes)), I64)
 
     def _without_padding(self, bits: Any, first: Any) -> Any:
         builder = self.builder
         real = builder.sub(self.given.size, first)
-        for side, limit in ((">", I64(_LANES)), ("<", I64(0))):
+        for side, limit in ((">", I64(self.lanes)), ("<", I64(0))):
             real = builder.select(builder.icmp_signed(side, real, limit), limit, real)
         return builder.and_(bits, builder.sub(builder.shl(I64(1), real), I64(1)))
 
-
-def _number(value: float) -> Any:
-    return ir.Constant(_REALS, [float(value)] * _LANES)
+    def _number(self, value: float) -> Any:
+        return ir.Constant(self.reals, [float(value)] * self.lanes)

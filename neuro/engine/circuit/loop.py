@@ -2,25 +2,29 @@
 
 Why it is fast: Python is left once for thousands of ticks, and only blocks that are awake are stepped.
 A thread writes only to its own neurons and their synapses, so threads meet just once in a tick, and
-every sum is taken in the same order however many there are.
+every sum is taken in the same order however many there are. A population is stepped to and fro, so
+that each sweep starts on the neurons that the last one left in the cache.
 """
 
 from typing import Any
 
 import numpy as np
 
-from neuro.engine.circuit.addresses import call, indices, kernel, list_flagged, longs, meet, reals
+from neuro.engine.circuit.addresses import call, indices, kernel, list_flagged, longs, meet, reals, subroutine
+from neuro.engine.circuit.blocks import add_rows
 from neuro.engine.circuit.compiler import FormulaArguments
-from neuro.engine.circuit.delivery import deliver
+from neuro.engine.circuit.delivery import add_lists, gather_arrivals
 from neuro.engine.circuit.draws import at_tick
-from neuro.engine.circuit.learning import learn
+from neuro.engine.circuit.learning import fetch_columns, learn
 from neuro.engine.circuit.state import BLOCK, REST_PERIOD
 from neuro.engine.circuit.tables import LoopTables
 
 
 @kernel
-def run_ticks(machine: LoopTables, first_tick: int, steps: int, learns: bool | None) -> int:
-    """Run up to `steps` ticks, and return how many. With `learns` None, Numba compiles no learning."""
+def run_ticks(
+    machine: LoopTables, first_tick: int, steps: int, learns: bool | None, has_blocks: bool | None
+) -> int:
+    """Run up to `steps` ticks, and return how many. Numba compiles no code for a feature that is None."""
     shared, wires = machine.shared[0], machine.wires
     for step in range(steps):
         tick = first_tick + step
@@ -30,12 +34,20 @@ def run_ticks(machine: LoopTables, first_tick: int, steps: int, learns: bool | N
                 _meet(shared)
                 for wire in range(len(wires)):
                     if wires[wire].same_tick and wires[wire].target == index:
-                        deliver(machine, wires[wire], step, tick)
+                        gather_arrivals(machine, wires[wire], step, tick)
+                        _deliver(machine, wires[wire], has_blocks)
             _sweep(bank, step, tick)
         _meet(shared)
+        for wire in range(len(wires)):  # all ask for their synapses before any waits for them
+            if not wires[wire].same_tick:
+                gather_arrivals(machine, wires[wire], step, tick)
+        if learns is not None:
+            for wire in range(len(wires)):
+                if wires[wire].learns_on_post:
+                    fetch_columns(machine, wires[wire], step)
         for wire in range(len(wires)):
             if not wires[wire].same_tick:
-                deliver(machine, wires[wire], step, tick)
+                _deliver(machine, wires[wire], has_blocks)
         if learns is not None:
             for wire in range(len(wires)):
                 if wires[wire].first_gate < wires[wire].end_gate:
@@ -51,16 +63,26 @@ def run_ticks(machine: LoopTables, first_tick: int, steps: int, learns: bool | N
     return steps
 
 
-@kernel
+@subroutine
 def _meet(shared: Any) -> None:
     meet(shared.meeting, shared.threads, shared.let_others_run)
 
 
-@kernel
+@subroutine
+def _deliver(machine: LoopTables, wire: Any, has_blocks: bool | None) -> None:
+    bank = machine.banks[machine.thread, wire.target]
+    if wire.lows:
+        add_lists(wire, bank)
+    elif has_blocks is not None:
+        add_rows(wire, bank)
+
+
+@subroutine
 def _sweep(bank: Any, step: int, tick: int) -> None:
     if bank.woken:
         _list_awake(bank)
     logged, may_rest = longs(bank.starts)[step], tick % REST_PERIOD == 0
+    backwards = tick % 2
     arguments = FormulaArguments(
         rows=bank.rows,
         stride=bank.stride,
@@ -74,14 +96,25 @@ def _sweep(bank: Any, step: int, tick: int) -> None:
         fired=bank.fired + 4 * logged,
         payloads=bank.payloads + 8 * logged if bank.payloads else 0,
         awake=bank.awake if may_rest else 0,
+        backwards=backwards,
     )
-    longs(bank.starts)[step + 1] = logged + call(bank.formula, arguments)
+    end = longs(bank.starts)[step + 1] = logged + call(bank.formula, arguments)
+    if backwards:
+        _reverse(indices(bank.fired), logged, end)
+        if bank.payloads:
+            _reverse(reals(bank.payloads), logged, end)
     bank.updates += bank.awake_count
     if may_rest:
         _list_awake(bank)
 
 
-@kernel
+@subroutine
+def _reverse(log: Any, first: int, end: int) -> None:
+    for step in range((end - first) // 2):
+        log[first + step], log[end - 1 - step] = log[end - 1 - step], log[first + step]
+
+
+@subroutine
 def _list_awake(bank: Any) -> None:
     """Join neighbouring blocks that are awake into spans."""
     first, end = (bank.first + BLOCK - 1) // BLOCK, (bank.end + BLOCK - 1) // BLOCK
@@ -97,14 +130,14 @@ def _list_awake(bank: Any) -> None:
     bank.some_asleep, bank.woken = awake < end - first, False
 
 
-@kernel
+@subroutine
 def _record(probe: Any) -> None:
     for place in range(probe.count):
         reals(probe.out)[place] = reals(probe.watched)[longs(probe.elements)[place]]
     probe.out += 8 * probe.count
 
 
-@kernel
+@subroutine
 def _is_full(machine: LoopTables, step: int) -> bool:
     """Whether another tick could overflow a log or a queue. All threads come to the same answer."""
     full = False

@@ -10,6 +10,7 @@ from scipy import sparse
 from neuro.engine.circuit import queue, tables
 from neuro.engine.circuit.addresses import yielding
 from neuro.engine.circuit.compiler import compiled
+from neuro.engine.circuit.delivery import JOINED, SHORT_ROW
 from neuro.engine.circuit.loop import run_ticks
 from neuro.engine.circuit.state import BLOCK, CircuitState, Wires, padded
 from neuro.engine.circuit.tick_range import TickRange, TickRangeResult
@@ -40,10 +41,11 @@ def advance(circuit: Circuit, state: CircuitState, chunk: TickRange) -> TickRang
     shared = {"threads": threads, "meeting": padded((1,), np.int64), "let_others_run": yielding()}
     common = tables.table(tables.SHARED, [shared | {"inputs": len(circuit.inputs)}])
     machines = [layout.machine(common, banks) for layout in layouts]
+    has_blocks = any(projection.wiring.is_block for projection in circuit.projections)
 
     # The tables hold only addresses, so each thread keeps the arrays behind them alive.
     def run(machine: tables.LoopTables, _alive: object = (layouts, shared)) -> int:
-        return run_ticks(machine, chunk.first_tick, chunk.steps, circuit.learns or None)
+        return run_ticks(machine, chunk.first_tick, chunk.steps, circuit.learns or None, has_blocks or None)
 
     done = together(run, machines)[0]
     layouts[0].keep_spikes_under_way(machines[0], chunk.first_tick + done)
@@ -73,6 +75,7 @@ class _Shares:
     Attributes:
         edges: For each population, where each thread's range starts, and where the last ends.
         cuts: For each list of synapses, the first synapse of each axon at each of those edges.
+        shared_weights: For each list of fixed synapses that all have one weight, a short row of it.
     """
 
     def __init__(self, circuit: Circuit, threads: int) -> None:
@@ -85,9 +88,20 @@ class _Shares:
             ]
             self.parameters[population.name] = padded(population.formula.parameters.shape, np.float64)
             self.parameters[population.name][:] = population.formula.parameters
-        listed = (p for p in circuit.projections if not p.wiring.is_block)
+        listed = [p for p in circuit.projections if not p.wiring.is_block]
         self.cuts = {p.name: _cuts(p.wiring, self.edges[p.target]) for p in listed}
+        fixed = {p.name: p.wiring.weights for p in listed if not p.plasticity}
+        self.shared_weights = {
+            name: np.full(SHORT_ROW, weights[0], np.float64)
+            for name, weights in fixed.items()
+            if _all_same(weights)
+        }
         self.columns = {p.name: _columns(p.wiring) for p in circuit.projections if p.plasticity}
+
+
+def _all_same(weights: Array) -> bool:
+    """Whether there are weights, and all are one number other than zero, which has two signs."""
+    return bool(len(weights) and weights[0] == weights[-1] != 0 and weights.min() == weights.max())
 
 
 def _cuts(wiring: Wiring, edges: list[int]) -> list[Array]:
@@ -195,6 +209,7 @@ class _Layout:
         weights, axons = held.variables[0] if rule else wiring.weights, len(wiring.sources)
         spare = min(axons * self.chunk.steps, SPARE_SPIKES)
         room = 2 * len(held.due) + spare if projection.longest_delay else 0
+        arrivals = max(room + axons, wiring.shape[1])  # the sources that fired are listed there first
         row = {
             "source": self.numbers[projection.source],
             "target": self.numbers[projection.target],
@@ -202,25 +217,21 @@ class _Layout:
             "port": self.state.row(self.circuit[projection.target], projection.port),
             "weights": weights,
             "weight_bytes": weights.itemsize,
-            "arrived": np.empty(room + axons, np.int32),
-            "arrived_payloads": np.empty(room + axons),
+            "arrived": np.empty(arrivals, np.int32),
+            "arrived_payloads": np.empty(arrivals),
             "room": room,
         }
         if not wiring.is_block:
             lows, highs = self.shares.cuts[projection.name][self.thread : self.thread + 2]
-            row |= {"lows": lows, "highs": highs, "targets": wiring.targets}
+            row |= {"lows": lows, "highs": highs, "targets": wiring.targets, "synapses": wiring.synapses}
+            if 2 * wiring.synapses <= SHORT_ROW * axons:
+                row |= {"joined_targets": np.empty(JOINED, np.int32), "joined_amounts": np.empty(JOINED)}
+        if projection.name in self.shares.shared_weights:
+            row |= {"weights": self.shares.shared_weights[projection.name], "weight_bytes": 0}
         if projection.longest_delay:
-            slots, nodes = 1 << projection.longest_delay.bit_length(), 1 + room + axons
-            row |= {
-                "first_axons": wiring.first_axons,
-                "delays": wiring.delays,
-                "slots": slots,
-                "heads": np.zeros(slots, np.int64),
-                "tails": np.zeros(slots, np.int64),
-                "links": np.empty(nodes, np.int64),
-                "queued": np.empty(nodes, np.int32),
-                "queued_payloads": np.empty(nodes),
-            }
+            has_payloads = self.circuit.sources[projection.source].payload_bits or (held.payloads != 1).any()
+            row |= {"first_axons": wiring.first_axons, "delays": wiring.delays}
+            row |= queue.wheel(projection.longest_delay, room + axons, bool(has_payloads))
         return row | self._learning(projection, rule, held) if rule else row
 
     def _learning(self, projection: Synapses, rule: Plasticity, held: Wires) -> _Row:
@@ -241,6 +252,7 @@ class _Layout:
             "commits": bool(rule.on("commit")),
             "loihi_order": rule.loihi_order,
             "stochastic": rule.stochastic,
+            "learns_on_post": bool(rule.on("post")),
             "column_starts": columns.starts,
             "column_synapses": columns.synapses,
             "column_axons": columns.axons,
@@ -249,7 +261,6 @@ class _Layout:
             "touched_targets": held.touched_targets,
             "chosen": np.empty(max(len(touched_axons), len(held.touched_targets)), np.int32),
             "chosen_payloads": np.empty(len(held.touched_targets)),
-            "members": np.empty((len(HOMES), stride), np.int64),
             "scratch": np.zeros((len(rule.variables) + 1, stride)),
             "scratch_stride": stride,
             "scratch_span": np.zeros(2, np.int64),

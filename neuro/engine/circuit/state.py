@@ -15,7 +15,7 @@ from neuro.network.circuit.synapses import Synapses
 BLOCK = 8  # neurons step, rest and wake in blocks of this many
 REST_PERIOD = 64  # once in this many ticks, blocks that did not change go to rest
 NEGLIGIBLE = 1e-30  # and smaller values become zero, so that decay ends
-_LINE_BYTES, _PAGE_BYTES = 64, 4096
+LINE_BYTES, _PAGE_BYTES = 64, 4096
 
 
 def padded(shape: tuple[int, ...], dtype: type) -> Array:
@@ -23,11 +23,11 @@ def padded(shape: tuple[int, ...], dtype: type) -> Array:
 
     Rows never lie whole pages apart, where they would compete for the same places in the cache.
     """
-    row_bytes = max(-(-shape[-1] * np.dtype(dtype).itemsize // _LINE_BYTES), 1) * _LINE_BYTES
-    row_bytes += _LINE_BYTES * (row_bytes % _PAGE_BYTES == 0)
+    row_bytes = max(-(-shape[-1] * np.dtype(dtype).itemsize // LINE_BYTES), 1) * LINE_BYTES
+    row_bytes += LINE_BYTES * (row_bytes % _PAGE_BYTES == 0)
     rows = shape[0] if len(shape) == 2 else 1
-    memory = np.zeros(rows * row_bytes + _LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _LINE_BYTES
+    memory = np.zeros(rows * row_bytes + LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % LINE_BYTES
     aligned = memory[start : start + rows * row_bytes].reshape(*shape[:-1], row_bytes)
     return aligned.view(dtype)[..., : shape[-1]]
 

@@ -23,14 +23,16 @@ BANK = _record(
 # One thread's share of a projection: the synapses onto its neurons, `lows` to `highs` of each axon.
 WIRE = _record(
     "source target same_tick port "
-    "lows highs targets weights weight_bytes "  # a block has only the last two
+    "lows highs targets synapses "  # a block has none of these
+    "weights weight_bytes "  # with 0 bytes, all synapses have the first weight, which is a float64
+    "joined_targets joined_amounts "  # where short rows are joined, if most are short
     "arrived arrived_payloads arrivals "  # the axons whose spikes arrive in this tick
     "first_axons delays learned_delays "
     "slots heads tails links queued queued_payloads free used waiting room "  # see `queue`
     "first_variable end_variable first_gate end_gate modulator commits loihi_order stochastic "
-    "column_starts column_synapses column_axons "  # the synapses again, by target
+    "learns_on_post column_starts column_synapses column_axons "  # the synapses again, by target
     "touched_axons axon_count touched_targets chosen chosen_payloads "
-    "members scratch scratch_stride scratch_span"  # the synapses that a formula is run on, and its rows
+    "scratch scratch_stride scratch_span"  # the rows of the synapses that a formula is run on
 )
 
 VARIABLE = _record("home values fine coarse last_coarse raised_by key", "impulse step limit")
