@@ -1,5 +1,6 @@
 """The CPU that kernels are compiled for. It is this machine's, unless Numba's settings name another."""
 
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Cpu(NamedTuple):
     features: str
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f"+{feature}," in f"{self.features},"
 
     @property
     def is_arm(self) -> bool:
@@ -47,4 +48,9 @@ class Cpu(NamedTuple):
 def target() -> Cpu:
     """This machine's CPU, or the one that `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` describe."""
     features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    return Cpu(binding.get_process_triple(), config.CPU_NAME or binding.get_host_cpu_name(), features)
+    cpu = Cpu(binding.get_process_triple(), config.CPU_NAME or binding.get_host_cpu_name(), features)
+    if (
+        cpu.is_arm and sys.platform == "darwin" and not features
+    ):  # LLVM may list none, though all Macs have these
+        return cpu._replace(features="+neon,+dotprod")
+    return cpu

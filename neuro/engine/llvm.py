@@ -1,5 +1,7 @@
-"""Compiles LLVM code for this CPU, and keeps the machine code on disk beside Numba's kernels."""
+"""Compiles LLVM code for the CPU at hand, and keeps the machine code on disk beside Numba's kernels."""
 
+import ctypes
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
@@ -12,7 +14,8 @@ from llvmlite import binding
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from neuro.engine.cpu import target
+from neuro.engine.cpu import Cpu, target
+from neuro.engine.vector import engine_digest
 
 _CHECKSUM_BYTES = 32
 
@@ -24,18 +27,41 @@ class MachineFunction(NamedTuple):
 
 def compile_function(assembly: str, name: str) -> MachineFunction:
     """Compile a module of LLVM assembly, load it, and find the function called `name`."""
+    with global_compiler_lock:
+        cpu_target.target_context.refresh()  # so that LLVM finds the C library's functions
+    return compiled(assembly, lambda: assembly, name)
+
+
+def compiled(recipe: object, assembly: Callable[[], str], name: str) -> MachineFunction:
+    """Load the function called `name` of a module that calls no library.
+
+    The module's `assembly` is written and compiled only if no code is stored under the `repr` of `recipe`.
+    """
+    cpu = target()
+    key = sha256(repr((recipe, cpu, llvmlite.__version__, engine_digest())).encode()).hexdigest()
     with global_compiler_lock:  # Numba uses the same LLVM context, perhaps on another thread
-        cpu_target.target_context.refresh()  # so that LLVM is set up, and finds the C library's functions
-        _, cpu, features = target()
-        machine = binding.Target.from_default_triple().create_target_machine(cpu, features, opt=2, jit=True)
-        recipe = assembly, machine.triple, cpu, features, llvmlite.__version__, Path(__file__).read_bytes()
-        key = sha256(repr(recipe).encode()).hexdigest()
+        machine = _machine(cpu)
         if not (code := _fetch(key)):
-            _store(key, code := _object_code(assembly, machine))
+            _store(key, code := _object_code(assembly(), machine))
         engine = binding.create_mcjit_compiler(_module("", machine), machine)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
         return MachineFunction(engine.get_function_address(name), (engine, code))
+
+
+def as_callable(code: MachineFunction, arguments: Sequence[Any]) -> Callable[..., int]:
+    """A Python function that calls machine code with arguments of these ctypes, and releases the GIL."""
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(code.address)
+    function.code = code  # so that it lives as long
+    return function  # type: ignore[no-any-return]
+
+
+def _machine(cpu: Cpu) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_triple(cpu.triple).create_target_machine(
+        cpu.name, cpu.features, opt=2, jit=True
+    )
 
 
 def _module(assembly: str, machine: Any) -> Any:

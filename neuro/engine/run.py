@@ -57,17 +57,18 @@ class Activity(Counts):
 
     @classmethod
     def of(cls, layers: dict[str, Counts], samples: int, tokens: int) -> "Activity":
-        return cls(**vars(_total(*layers.values())), samples=samples, tokens=tokens, layers=layers)
+        return cls(**vars(total(*layers.values())), samples=samples, tokens=tokens, layers=layers)
 
     def __add__(self, other: "Activity") -> "Activity":
         layers = {
-            name: _total(self.layers.get(name, Counts()), other.layers.get(name, Counts()))
+            name: total(self.layers.get(name, Counts()), other.layers.get(name, Counts()))
             for name in self.layers | other.layers
         }
         return Activity.of(layers, self.samples + other.samples, self.tokens + other.tokens)
 
 
-def _total(*counts: Counts) -> Counts:
+def total(*counts: Counts) -> Counts:
+    """The sum of some counts."""
     return Counts(*map(sum, zip(*(vars(layer).values() for layer in counts), strict=True)))
 
 

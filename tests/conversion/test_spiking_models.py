@@ -13,7 +13,6 @@ from torch import nn
 import neuro
 from neuro import layers
 from neuro.cost import control, devices
-from neuro.engine.pipeline.events import SpikePanels
 from support import zoo
 from support.pipelines import assert_same_run, both_schedules
 from support.spiking_zoo import (
@@ -359,12 +358,3 @@ def test_a_model_that_reads_its_padding_is_refused(student):
 
     with pytest.raises(neuro.NeuroError, match="changes with the padding"):
         neuro.convert(Careless(), [(IDS, MASK)])
-
-
-@pytest.mark.parametrize(("inputs", "neurons", "density"), [(1, 1, 1), (77, 130, 0.1), (700, 128, 1)])
-def test_the_event_kernel_gives_the_integer_product_even_past_16_bits(inputs, neurons, density):
-    random = np.random.default_rng(0)
-    weights = random.integers(-128, -100, (1, inputs, neurons), np.int8)
-    spikes = (random.random((5, 1, inputs)) < density).astype(np.int16)
-    sums = SpikePanels.pack(weights).padded_currents(spikes, neurons)
-    np.testing.assert_array_equal(sums[..., :neurons], spikes.astype(int) @ weights[0].astype(int))

@@ -13,8 +13,7 @@ from safetensors.numpy import load_file
 import neuro
 from neuro import layers
 from neuro.engine.pipeline.bits import BitPanels
-from neuro.engine.pipeline.events import SpikePanels
-from neuro.engine.pipeline.synapses import Panels
+from neuro.engine.pipeline.synapses import FixedSynapses, Panels
 from support import zoo
 from support.spiking_zoo import settled
 
@@ -65,7 +64,7 @@ def test_the_engine_uses_them_and_gives_the_references_spikes(case, monkeypatch)
         x = zoo.vectors(9, 6)
     model = settled(model, x)
     network = neuro.convert(model, [x])
-    for other in (Panels, SpikePanels):
+    for other in (Panels, FixedSynapses):
         monkeypatch.delattr(other, "padded_currents")
     native, reference = (
         neuro.simulate(network, x, backend=own, threads=2) for own in ("native", "reference")

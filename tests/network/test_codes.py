@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neuro.engine.pipeline.synapses import Panels, spikes_per_neuron
+from neuro.engine.pipeline.spikes import spikes_per_neuron
 from neuro.network.pipeline.codes import LEVEL_FRACTION, Graded, PowersOfTwo, Rate
 from support.programs import evaluate
 
@@ -52,23 +52,3 @@ def test_numbers_round_to_the_levels_that_the_code_prefers(code, expected):
     x, levels = np.array(list(expected)) * 2**LEVEL_FRACTION, np.array(list(expected.values()))
     np.testing.assert_array_equal(evaluate(code.quantise, x), levels)
     np.testing.assert_array_equal(evaluate(code.quantise, -x), -levels)
-
-
-@given(
-    st.tuples(st.integers(1, 14), st.integers(1, 3), st.integers(1, 1100), st.integers(1, 40)),
-    st.sampled_from([(np.int16, 9), (np.int16, 2**15 - 1), (np.int32, 100), (np.int32, 2**24)]),
-    st.integers(0, 2**32 - 1),
-)
-def test_the_kernel_gives_the_exact_integer_product(sizes, levels, seed):
-    (tokens, heads, inputs, neurons), (dtype, limit), rng = sizes, levels, np.random.default_rng(seed)
-    synapses = rng.integers(-128, 128, (heads, inputs, neurons)).astype(np.int8)
-    sent = rng.integers(-limit, limit + 1, (tokens, heads, inputs)).astype(dtype)
-    panels = Panels.pack(synapses)
-    np.testing.assert_array_equal(
-        panels.currents(sent), np.einsum("thi,hin->thn", sent, synapses, dtype=np.int64)
-    )
-
-
-def test_the_largest_sum_does_not_overflow_on_the_way():
-    panels = Panels.pack(np.full((1, 3000, 1), -128, np.int8))
-    assert panels.currents(np.full((1, 1, 3000), -32767, np.int16)).item() == 3000 * 128 * 32767

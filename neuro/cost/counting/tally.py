@@ -1,23 +1,22 @@
 """Counts a projection's spikes by tick: at each sender, and through the synapses of each core.
 
-Why it is fast: a level's spikes are the bits of a mask, so silent ticks are never visited. Neurons
-that still have a spike are kept in a list that is compacted without a branch, and one spike adds to
-eight cores at a time.
+Why it is fast: the neurons that fire in a tick are found 64 at a time, as the bits of one comparison, and a
+spike adds to a vector of cores at once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
 from neuro.cost.mapping.huffman import Codebook, bit_lengths
 from neuro.cost.mapping.pipeline.layout import LANES, Senders
-from neuro.engine import vector
-from neuro.engine.pipeline.synapses import spike_mask
-from neuro.engine.vector import I32, I64, instruction, kernel, trailing_zeros
+from neuro.engine import emitter
+from neuro.engine.emitter import Buffer, Span, Value, emitted
+from neuro.engine.pipeline.spikes import spike_mask
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code, PowersOfTwo, Rate
+
+_SCAN = 64
 
 
 class Growth(NamedTuple):
@@ -33,11 +32,9 @@ def tally(
     """Count the spikes, `[tokens, ticks, senders]`, and their rows of a `synapse_table`, by core likewise."""
     spikes = np.zeros((len(levels), code.ticks, senders.number), np.int32)
     synops = np.zeros((len(levels), code.ticks, table.shape[1]), np.int32)
-    arrays = levels, isinstance(code, PowersOfTwo), senders.of_neuron.astype(np.uint32), table, spikes, synops
-    if growth:
-        _tally_growing(growth.added, growth.cores, arrays)
-    else:
-        _tally(*arrays)
+    growth = growth or Growth(np.zeros((0, 0, 0), np.int8), np.zeros((0, 0, 0), np.int64))
+    arrays = map(np.ascontiguousarray, (levels, senders.of_neuron, *growth))
+    _tally(*arrays, table, spikes, synops, powers_of_two=isinstance(code, PowersOfTwo))
     if isinstance(code, Rate):  # a neuron that has begun to fire goes on to the window's end
         np.cumsum(spikes, axis=1, out=spikes)
         np.cumsum(synops, axis=1, out=synops)
@@ -59,74 +56,40 @@ def coded_bits(codebook: Codebook, levels: Array, senders: Senders) -> Array:
     return np.ascontiguousarray(bits[..., : senders.number])
 
 
-@kernel
-def _tally_growing(added: Array, cores: Array, arrays: Any) -> None:
-    """Call `_tally` with its `arrays` a token at a time, and change the table of synapses before each."""
-    levels, powers_of_two, sender, table, spikes, synops = arrays
-    for token in range(len(levels)):
-        for change in range(len(added)):
-            for neuron in range(levels.shape[1]):
-                table[neuron, cores[change, token, neuron]] += added[change, token, neuron]
-        row = slice(token, token + 1)
-        _tally(levels[row], powers_of_two, sender, table, spikes[row], synops[row])
-
-
-@kernel
+@emitted
 def _tally(
-    levels: Array, powers_of_two: bool, sender: Array, table: Array, spikes: Array, synops: Array
+    code: emitter.Code,
+    levels: Buffer,
+    sender: Buffer,
+    added: Buffer,
+    cores: Buffer,
+    table: Buffer,
+    spikes: Buffer,
+    synops: Buffer,
+    *,
+    powers_of_two: bool,
 ) -> None:
-    if powers_of_two:
-        _every_spike(levels, sender, table, spikes, synops)
-    else:
-        _first_spikes(levels, sender, table, spikes, synops)
+    """Count every spike of a power of two, or else each neuron's first. The table grows before each token."""
+    (tokens, neurons), ticks = levels.shape, spikes.shape[1]
 
+    def count(token: Value, tick: Value, neuron: Value) -> None:
+        spikes.at(token, tick)[sender[neuron]] += 1
+        for core in code.range(0, table.shape[1], LANES):
+            synops.at(token, tick)[Span(core, LANES)] += table.at(neuron)[Span(core, LANES)]
 
-@kernel
-def _first_spikes(levels: Array, sender: Array, table: Array, spikes: Array, synops: Array) -> None:
-    tokens, ticks, _ = spikes.shape
-    for token in range(tokens):
-        for neuron in range(levels.shape[1]):
-            if levels[token, neuron]:
-                tick = max(ticks - abs(levels[token, neuron]), 0)
-                spikes[token, tick, sender[neuron]] += 1
-                _add_row(synops, table, (token, np.int64(tick), neuron))
-
-
-@kernel
-def _every_spike(levels: Array, sender: Array, table: Array, spikes: Array, synops: Array) -> None:
-    tokens, neurons = levels.shape
-    last_tick = spikes.shape[1] - 1
-    pending = np.empty(neurons, np.uint32)
-    masks = np.empty(neurons, np.int32)
-    for token in range(tokens):
-        count = np.uint32(0)
-        for index in range(neurons):
-            mask = spike_mask(levels[token, index])
-            pending[count], masks[count] = index, mask
-            count = np.uint32(count + (mask != 0))
-        while count:
-            waiting, count = count, np.uint32(0)
-            for index in range(waiting):
-                neuron, mask = pending[index], masks[index]
-                tick = np.uint32(last_tick - trailing_zeros(mask))
-                spikes[token, tick, sender[neuron]] += 1
-                _add_row(synops, table, (token, np.int64(tick), np.int64(neuron)))
-                mask &= mask - 1
-                pending[count], masks[count] = neuron, mask
-                count = np.uint32(count + (mask != 0))
-
-
-@instruction
-def _add_row(_typing: Any, synops: Any, table: Any, place: Any) -> Any:
-    """Add `table[neuron]` to `synops[token, tick]`, a vector at a time."""
-
-    def write(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        token, tick, neuron = cgutils.unpack_tuple(builder, values[2])
-        cores = builder.extract_value(context.make_array(table)(context, builder, values[1]).shape, 1)
-        with cgutils.for_range_slice(builder, I64(0), cores, I64(LANES)) as (core, _):
-            total = vector.address(context, builder, synops, values[0], (token, tick, core))
-            row = vector.address(context, builder, table, values[1], (neuron, core))
-            terms = (vector.load(builder, pointer, I32, LANES) for pointer in (total, row))
-            vector.store(builder, total, builder.add(*terms))
-
-    return types.void(synops, table, place), write
+    for token in code.range(0, tokens):
+        for change in code.range(0, added.shape[0]):
+            for neuron in code.range(0, neurons):
+                table.at(neuron)[cores.at(change, token)[neuron]] += added.at(change, token)[neuron]
+        for span in code.spans(0, neurons, _SCAN):
+            first, level = code.number(span.first), levels.at(token)[span]
+            if powers_of_two:
+                masks = spike_mask(level)
+                for digit in code.ones(masks.reduced("or")):
+                    for lane in code.ones((masks >> digit.to(32) & 1).differs(0)):
+                        count(token, ticks - 1 - digit, first + lane)
+            else:
+                for lane in code.ones(level.differs(0)):
+                    count(
+                        token, (ticks - abs(levels.at(token)[first + lane].to(64))).at_least(0), first + lane
+                    )

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuro.cost.devices.chips import Capacity
-from neuro.engine.pipeline.synapses import spikes_per_neuron
+from neuro.engine.pipeline.spikes import spikes_per_neuron
 from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code

@@ -7,6 +7,7 @@ import numpy as np
 
 from neuro.engine.pipeline.bits import BitPanels
 from neuro.engine.pipeline.memory import TextMemory
+from neuro.engine.pipeline.packing import PANEL
 from neuro.engine.pipeline.synapses import Panels, WidePanels
 from neuro.engine.run import Levels, sample_rows
 from neuro.engine.vector import kernel
@@ -16,13 +17,32 @@ from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import offsets
 
+_ROWS_TOGETHER = 384  # of short samples, which take one call of a kernel
+
 
 class KeysRead(NamedTuple):
-    """The keys or values that some queries read, which are those of a head's scores `first` to `stop`."""
+    """The keys or values that some queries read, which are those of a head's scores `first` to `stop`.
+
+    Attributes:
+        held: The keys or values in panels, or their levels as `[tokens, width]`.
+        tokens: For levels, those that each sample reads, as `[samples, stop - first]`.
+        samples: For levels, each sample's first query, and then the number of queries.
+    """
 
     held: Array | Panels | WidePanels
     first: int
     stop: int
+    tokens: Array | None = None
+    samples: Array | None = None
+
+
+class _Reading(NamedTuple):
+    """Rows of one sample's queries, whose scores `first` to `stop` are of the tokens from `token` on."""
+
+    rows: slice
+    first: int
+    stop: int
+    token: int
 
 
 class WrittenSynapses:
@@ -31,12 +51,14 @@ class WrittenSynapses:
     def __init__(self, network: Pipeline, name: str) -> None:
         self.population, self.projection = network[name], network.written[name].over(network.steps)
         self.writer, self.band, self.tokens = network.writer(name), network.band(name), network.keys(name)
+        self.head_size = self.population.size // network.written[name].heads
         self.room = network.room(self.tokens)
         self.forgets = bool(self.band.block) or self.band.span(self.room - 1, self.room)[0] > 0
-        in_bits = all(network.code(signal).limit == 1 for signal in (self.projection.source, self.writer))
+        self.in_bits = all(
+            network.code(signal).limit == 1 for signal in (self.projection.source, self.writer)
+        )
         is_wide = network.code(self.writer).bits > SYNAPSE.bits
         self.kept_as: type[Panels | WidePanels] = WidePanels if is_wide else Panels
-        self.packed_as: type[BitPanels | Panels | WidePanels] = BitPanels if in_bits else self.kept_as
 
     def blocks(
         self,
@@ -47,10 +69,11 @@ class WrittenSynapses:
     ) -> Iterator[tuple[slice, KeysRead]]:
         """Yield the rows of queries, in the pieces that `cut` makes of them, each with what it reads."""
         name, new = self.population.name, self.tokens.span(timetable.lengths)
-        past, (first, stop) = int(self.tokens.given(timetable.past)[0]), timetable.keys(self.population)
+        past = int(self.tokens.given(timetable.past)[0])
         if memory and not self.forgets:
             if new[0]:
                 self._append(memory, levels[self.writer].reshape(new[0], -1), past)
+            stop = timetable.keys(self.population)[1]
             for rows in cut(slice(0, len(stop))):
                 yield rows, KeysRead(memory.written[name], 0, int(stop[rows][-1]))
             return
@@ -59,11 +82,41 @@ class WrittenSynapses:
             recent, end = memory.recent.get(name, written[:0]), past + new[0]
             written, starts = np.concatenate([recent, written]), starts + len(recent) - past
             memory.recent[name] = written[starts[0] + self.band.span(end, end + 1)[0] :].copy()
+        kind = "readings", self.population.tokens, self.tokens, self.band, self.in_bits, int(starts[0])
+        for rows, read in timetable.derived(kind, lambda: self._readings(timetable, starts, cut)):
+            yield rows, read._replace(held=written)
+
+    def _readings(
+        self, timetable: Timetable, starts: Array, cut: Callable[[slice], Iterable[slice]]
+    ) -> list[tuple[slice, KeysRead]]:
+        """The pieces of queries, in which short samples go together. As yet they hold no keys."""
+        (first, stop), pieces = timetable.keys(self.population), list[list[_Reading]]()
         for sample, queries, origin in timetable.blocks(self.population):
             for rows in cut(queries):
                 low, high = int(first[rows.start]), int(stop[rows.stop - 1])
-                held = written[starts[sample] + low : starts[sample] + high]
-                yield rows, KeysRead(held, low - origin, high - origin)
+                reading = _Reading(rows, low - origin, high - origin, int(starts[sample]) + low)
+                if not (pieces and rows == queries and self._can_join(pieces[-1][0], reading)):
+                    pieces.append([])
+                pieces[-1].append(reading)
+        return [self._joined(piece) for piece in pieces]
+
+    def _can_join(self, leader: _Reading, reading: _Reading) -> bool:
+        """Whether a whole sample can join a piece, in which all get the room of the one with most keys."""
+        is_short = (
+            reading.rows.stop - leader.rows.start <= _ROWS_TOGETHER
+            and max(leader.stop, reading.stop) <= PANEL
+        )
+        return is_short and leader.first == reading.first == 0 and not self.in_bits
+
+    def _joined(self, piece: list[_Reading]) -> tuple[slice, KeysRead]:
+        """Join readings. A sample with fewer keys than the others repeats its last, which is never used."""
+        rows, first = slice(piece[0].rows.start, piece[-1].rows.stop), piece[0].first
+        counts, firsts = np.array([(each.stop - first, each.token) for each in piece]).T[..., np.newaxis]
+        tokens = firsts + np.minimum(np.arange(counts.max()), counts - 1)
+        samples = (
+            np.array([*(each.rows.start for each in piece), rows.stop]) - rows.start
+        ) // self.population.steps
+        return rows, KeysRead(np.empty(0), first, first + int(counts.max()), tokens, samples)
 
     def _append(self, memory: TextMemory, written: Array, past: int) -> None:
         synapses, name = self.projection.distinct(written), self.population.name
@@ -75,12 +128,20 @@ class WrittenSynapses:
 
     def sums(self, levels: Array, read: KeysRead) -> Array:
         """The sums of some rows of levels. The scores of keys that are not read may hold anything."""
-        held, first, stop = read
-        panels = self.packed_as.pack(self.projection.distinct(held)) if isinstance(held, np.ndarray) else held
+        held, first, stop, tokens, samples = read
         by_head = levels.reshape(len(levels) // self.population.steps, self.projection.heads, -1)
-        if self.projection.holds == "values":
-            return panels.currents(by_head[..., first:stop])
-        sums = panels.padded_currents(by_head, stop - first)
+        holds_keys = self.projection.holds == "keys"
+        sent, neurons = (by_head, stop - first) if holds_keys else (by_head[..., first:stop], self.head_size)
+        if not isinstance(held, np.ndarray):
+            sums = held.padded_currents(sent, neurons)
+        elif self.in_bits:
+            sums = BitPanels.pack(self.projection.distinct(held[tokens])[0]).padded_currents(sent, neurons)
+        else:
+            sums = self.kept_as.pack(self.projection.distinct(held[tokens])).padded_currents(
+                sent, neurons, samples
+            )
+        if not holds_keys:
+            return np.ascontiguousarray(sums[..., :neurons])
         if not first:
             return sums
         in_place = np.empty((*sums.shape[:2], stop), sums.dtype)

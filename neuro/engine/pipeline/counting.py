@@ -1,11 +1,13 @@
 """Counts a run's spikes and operations from its levels, with the totals of delivering every spike."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from neuro.engine.pipeline.attention import through_running_sum
-from neuro.engine.pipeline.synapses import spikes_per_neuron
+from neuro.engine.pipeline.spikes import spikes_in_runs, spikes_per_neuron
 from neuro.engine.run import (
     Counts,
     Levels,
@@ -14,10 +16,11 @@ from neuro.engine.run import (
     dense_macs,
     recorded,
 )
-from neuro.engine.threads import parallel_map
+from neuro.engine.threads import MapFunction, parallel_map
 from neuro.network.arrays import Array
+from neuro.network.pipeline.codes import SYNAPSE
 from neuro.network.pipeline.host import Tokens
-from neuro.network.pipeline.parts import Accumulated, Population, Written
+from neuro.network.pipeline.parts import Accumulated, Population, Signal, Written
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import FULL, offsets
@@ -33,19 +36,32 @@ def counted(
 ) -> PipelineRun:
     """The run that a batch's levels stand for, whichever back end worked them out."""
     timetable = Timetable.of(network, tokens)
-    stirring, levels = timetable.stirring(levels), levels.copy()
-    for name in stirring.keys() & network.written.keys():  # attention that rests is sent no spikes
-        levels[network.written[name].source] = levels[network.written[name].source] * stirring[name][:, None]
     with parallel_map(threads) as spread:
-        counts = spread(
-            lambda p: population_counts(
-                p, timetable, levels, saturations[p.name], stirring.get(p.name, True)
-            ),
-            network.populations,
-        )
-        layers = {p.name: count for p, count in zip(network.populations, counts, strict=True)}
-    spikes = {name: recorded(network, name, levels, timetable) for name in record}
-    return PipelineRun.of(network, tokens, levels, layers, spikes)
+        layers = layer_counts(timetable, levels, saturations, spread)
+    return finished(timetable, tokens, levels, layers, record)
+
+
+def layer_counts(
+    timetable: Timetable, levels: Levels, saturations: Mapping[str, int], spread: MapFunction
+) -> dict[str, Counts]:
+    """Each population's counts. Attention that rests is sent no spikes, so those levels are set to zero."""
+    network, stirring = timetable.network, timetable.stirring(levels)
+    for name in stirring.keys() & network.written.keys():
+        levels[network.written[name].source][~stirring[name]] = 0
+
+    def counts(population: Population) -> Counts:
+        stirs = stirring.get(population.name, True)
+        return population_counts(population, timetable, levels, saturations[population.name], stirs)
+
+    return dict(zip((p.name for p in network.populations), spread(counts, network.populations), strict=True))
+
+
+def finished(
+    timetable: Timetable, tokens: Tokens, levels: Levels, layers: dict[str, Counts], record: Collection[str]
+) -> PipelineRun:
+    """The run of a batch's levels and counts, with the spikes of the populations in `record`."""
+    spikes = {name: recorded(timetable.network, name, levels, timetable) for name in record}
+    return PipelineRun.of(timetable.network, tokens, levels, layers, spikes)
 
 
 def population_counts(
@@ -53,16 +69,20 @@ def population_counts(
 ) -> Counts:
     """One population's counts, from the levels that it receives and sends, and the tokens that stir it."""
     network, name = timetable.network, population.name
+    sent = ((p.source, timetable.fired_into(p, levels[p.source])) for p in network.spiking(name))
     return Counts(
         dense_macs=dense_macs(network, name, timetable.lengths),
         synops=_synops(name, timetable, levels),
-        spikes=sum(
-            int(spikes_per_neuron(timetable.fired_into(p, levels[p.source]), network.code(p.source)).sum())
-            for p in network.spiking(name)
-        ),
+        spikes=sum(int(_spikes(signal, rows, timetable, levels).sum()) for signal, rows in sent),
         neuron_updates=timetable.updates(population, timetable.at_work(population, levels) * stirs),
         saturations=saturations,
     )
+
+
+def _spikes(signal: Signal, rows: Array, timetable: Timetable, levels: Levels) -> Array:
+    """Each neuron's spikes in some rows of a signal. Those in all its rows are counted only once."""
+    count = partial(spikes_per_neuron, rows, timetable.network.code(signal))
+    return timetable.derived(("spikes", signal), count) if rows is levels[signal] else count()
 
 
 def _synops(name: str, timetable: Timetable, levels: Levels) -> int:
@@ -75,7 +95,7 @@ def _synops(name: str, timetable: Timetable, levels: Levels) -> int:
             return int(met.sum(where=timetable.clusters_awake(network[name], levels)))
         if name in network.wakes:
             sent = sent[timetable.awake(network[name], levels)]
-        return int(spikes_per_neuron(sent, network.code(dense.source)) @ dense.weights.fan_out)
+        return int(_spikes(dense.source, sent, timetable, levels) @ dense.weights.fan_out)
     if accumulated := network.accumulated.get(name):
         return _through_accumulated(accumulated, timetable, levels)
     return _through_written(network.written[name], timetable, levels) if name in network.written else 0
@@ -95,27 +115,53 @@ def _through_accumulated(projection: Accumulated, timetable: Timetable, levels: 
 
 
 def _through_written(projection: Written, timetable: Timetable, levels: Levels) -> int:
-    network, lengths = timetable.network, timetable.lengths
-    target, code = network[projection.target], network.code(projection.source)
+    network, target = timetable.network, timetable.network[projection.target]
+    band, code = network.band(target.name), network.code(projection.source)
     sent, written = timetable.on(projection, levels[projection.source]), levels[network.writer(target.name)]
-    steps, projection = target.steps, projection.over(target.steps)
-    sent, written = (x.reshape(len(x) // steps, -1) for x in (sent, written))
-    heads, total = projection.heads // projection.group, 0
-    # A probability outside the band is zero, so only queries need to be kept from some synapses.
-    meets_all = projection.holds == "values" or network.band(target.name) == FULL
-    first, stop = (edge[::steps] for edge in timetable.keys(target))
-    starts = offsets(network.keys(target.name).span(lengths))
-    for sample, rows, origin in timetable.blocks(target):
-        queries = slice(rows.start // steps, rows.stop // steps)
-        nonzero = written[starts[sample] + origin : starts[sample] + stop[queries][-1]] != 0
-        if meets_all:
-            fan_out = projection.distinct(nonzero).sum(axis=2)
-            spikes = spikes_per_neuron(sent[queries], code).reshape(heads, projection.group, -1).sum(axis=1)
-            total += np.vdot(spikes[:, : fan_out.shape[1]], fan_out)
-        else:
-            before = np.zeros((len(nonzero) + 1, nonzero.shape[1]), np.int64)
-            nonzero.cumsum(axis=0, out=before[1:])
-            spikes = code.spikes(sent[queries]).reshape(len(stop[queries]), heads, projection.group, -1)
-            in_band = before[stop[queries] - origin] - before[first[queries] - origin]
-            total += np.vdot(spikes.sum(axis=2, dtype=np.int64), in_band)
-    return int(total)
+    sent, written = (x.reshape(len(x) // target.steps, -1) for x in (sent, written))
+    projection, kind = projection.over(target.steps), ("runs", target.tokens, network.keys(target.name), band)
+    heads, group = projection.heads // projection.group, projection.group
+    runs = timetable.derived(kind, lambda: _Runs.of(target, timetable))
+    if projection.holds == "values":  # a probability outside the band is zero
+        spikes = (
+            spikes_in_runs(sent, code, runs.queries).reshape(len(runs.queries), heads, group, -1).sum(axis=2)
+        )
+        fan_out = np.count_nonzero(written.reshape(len(written), heads, -1), axis=2)
+        tokens = np.minimum(runs.keys[:, :1] + np.arange(spikes.shape[2]), len(written) - 1)
+        return int(np.vdot(spikes, fan_out[tokens].swapaxes(1, 2)))
+    if band == FULL:
+        spikes, fan_out = (
+            spikes_in_runs(sent, code, runs.queries),
+            spikes_in_runs(written, SYNAPSE, runs.keys),
+        )
+        return int(np.vdot(spikes.reshape(len(spikes), heads, group, -1).sum(axis=2), fan_out))
+    before = np.zeros((len(written) + 1, written.shape[1]), np.int32)
+    np.cumsum(written != 0, axis=0, dtype=np.int32, out=before[1:])
+    spikes = code.spikes(sent).reshape(len(sent), heads, group, -1).sum(axis=2, dtype=np.int64)
+    return int(np.vdot(spikes, before[runs.bands[:, 1]] - before[runs.bands[:, 0]]))
+
+
+class _Runs(NamedTuple):
+    """The runs of queries whose scores stand for the same keys. Each row is a first token and an end.
+
+    Attributes:
+        queries: The queries of each run, among those of the batch.
+        keys: Its keys likewise.
+        bands: The keys that each single query reads.
+    """
+
+    queries: Array
+    keys: Array
+    bands: Array
+
+    @classmethod
+    def of(cls, population: Population, timetable: Timetable) -> "_Runs":
+        lengths, steps = timetable.lengths, population.steps
+        starts = offsets(timetable.network.keys(population.name).span(lengths))
+        in_sample = np.stack(timetable.keys(population), axis=1)[::steps]
+        bands = in_sample + np.repeat(starts, population.tokens.count(lengths))[:, np.newaxis]
+        blocks = timetable.blocks(population)
+        first, end, origin = np.array(
+            [(rows.start // steps, rows.stop // steps, starts[s] + o) for s, rows, o in blocks]
+        ).T
+        return cls(np.stack([first, end], axis=1), np.stack([origin, bands[end - 1, 1]], axis=1), bands)

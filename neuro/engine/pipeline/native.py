@@ -7,30 +7,31 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
 from neuro.engine.pipeline.attention import KeysRead, WrittenSynapses, through_running_sum
 from neuro.engine.pipeline.bits import BitPanels
 from neuro.engine.pipeline.compiler import Compiled, shared_by_rows
-from neuro.engine.pipeline.counting import counted
-from neuro.engine.pipeline.events import SpikePanels
+from neuro.engine.pipeline.counting import finished, layer_counts
 from neuro.engine.pipeline.memory import TextMemory
-from neuro.engine.pipeline.synapses import TILE_TOKENS, Panels, WidePanels
+from neuro.engine.pipeline.synapses import FixedSynapses, WidePanels
 from neuro.engine.pipeline.tiles import Tiles
-from neuro.engine.run import Levels, PipelineRun, accumulated_synapses, sample_rows
-from neuro.engine.threads import MapFunction, parallel_map
+from neuro.engine.run import Counts, Levels, PipelineRun, accumulated_synapses, sample_rows, total
+from neuro.engine.threads import MapFunction, parallel_map, together
 from neuro.network.arrays import Array
 from neuro.network.formats.packing import is_ternary
-from neuro.network.pipeline.codes import Spike
 from neuro.network.pipeline.host import Tokens
 from neuro.network.pipeline.parts import Dense, Direct, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import offsets
 
-_BLOCK_TOKENS = 96  # a block's sums are still in cache when its program reads them
-_LARGER_WITH_STEPS = 3  # plain spikes are sparse, so it takes more of them to reuse a weight
+_BLOCK_SUMS = 2**21  # a block's sums are still in the last cache when its program reads them
+_BLOCK_ROWS = 96, 1152  # the fewest, which share the cost of fetching a weight, and the most
+_TILE_ROWS = 6  # a multiple of every CPU's
+_UNEVEN = 1.15  # the most that one thread's tokens may be, over the mean
 
 _Inputs = list[tuple[Projection | None, Array]]  # what each projection sends, or with None a feed
 _Held = KeysRead | WidePanels | None  # one sample's keys or values, or its Kᵀ V
@@ -40,10 +41,69 @@ _Block = tuple[slice, _Held]
 def simulate(
     network: Pipeline, tokens: Tokens, record: Collection[str], threads: int, seed: int = 0
 ) -> PipelineRun:
-    batch = ForwardBatch(network, tokens, seed)
-    with parallel_map(threads) as spread:
-        levels = dict(batch.signals(spread, threads))
-    return counted(network, tokens, levels, batch.saturations, record, threads)
+    """Run a batch. If its samples share out evenly, each thread takes its own through every layer."""
+    timetable = Timetable.of(network, tokens)
+    levels, edges = _room_for_levels(timetable), _even_shares(tokens, threads)
+    helpers = threads // (len(edges) - 1)
+
+    def run_share(first: int, stop: int) -> dict[str, Counts]:
+        is_all = stop - first == len(tokens.lengths)
+        share = tokens if is_all else tokens.take(np.arange(first, stop))
+        into = levels if is_all else _rows_of_samples(timetable, levels, first, stop)
+        batch = ForwardBatch(network, share, seed, into=into)
+        with parallel_map(helpers) as spread:
+            made = dict(batch.signals(spread, helpers))
+            return layer_counts(batch.timetable, made, batch.saturations, spread)
+
+    by_share = together(lambda samples: run_share(*samples), list(pairwise(edges)))
+    layers = {name: total(*(counts[name] for counts in by_share)) for name in by_share[0]}
+    return finished(timetable, tokens, levels, layers, record)
+
+
+def _even_shares(tokens: Tokens, threads: int) -> list[int]:
+    """Each thread's first sample and then their number, or a single share if several would be uneven."""
+    before = np.cumsum([0, *tokens.lengths.reshape(len(tokens.real), -1).sum(axis=1)])
+    edges = np.abs(np.subtract.outer(np.linspace(0, before[-1], threads + 1), before)).argmin(axis=1)
+    sizes = np.diff(before[edges])
+    return (
+        edges.tolist() if 0 < sizes.min() <= sizes.max() <= _UNEVEN * sizes.mean() else [0, len(tokens.real)]
+    )
+
+
+def _room_for_levels(timetable: Timetable) -> Levels:
+    """Zeros for every signal, in one piece of memory, which the system can give in a few large pages."""
+    kinds = {}
+    for population in timetable.network.populations:
+        shape = (
+            int(population.rows(timetable.lengths).sum()),
+            int(population.in_use(timetable.contexts).max()),
+        )
+        kinds |= {signal: (shape, np.dtype(dtype)) for signal, dtype in _dtypes(population).items()}
+    sizes = np.array([-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in kinds.values()])
+    room = np.zeros(sizes.sum(), np.uint8)
+    return {
+        signal: np.ndarray(*kinds[signal], room, start)
+        for signal, start in zip(kinds, offsets(sizes).tolist(), strict=True)
+    }
+
+
+def _rows_of_samples(timetable: Timetable, levels: Levels, first: int, stop: int) -> Levels:
+    def rows(population: Population) -> slice:
+        each = population.rows(timetable.lengths)
+        return slice(each[:first].sum(), each[:stop].sum())
+
+    by_axis = {p.tokens: p for p in timetable.network.populations}
+    taken = {axis: rows(population) for axis, population in by_axis.items()}
+    return {
+        signal: whole[taken[timetable.network[signal.population].tokens]] for signal, whole in levels.items()
+    }
+
+
+def _dtypes(population: Population) -> dict[Signal, type[np.integer]]:
+    codes = enumerate(population.outputs)
+    return {
+        Signal(population.name, index): np.int16 if code.bits <= 16 else np.int32 for index, code in codes
+    }
 
 
 @dataclass(eq=False)
@@ -54,6 +114,7 @@ class ForwardBatch:
         memory: If given, the tokens are one sample that continues the text which it holds.
         keeps_stages: Whether the network keeps its packed weights for later batches. If not, one population's
             are in memory at a time.
+        into: If given, zeros that each signal's levels are written to. Scores may have neurons to spare.
         levels: Each signal, from when it is made until its last reader has it.
     """
 
@@ -62,12 +123,12 @@ class ForwardBatch:
     seed: int = 0
     memory: TextMemory | None = None
     keeps_stages: bool = True
+    into: Levels | None = None
     levels: Levels = field(default_factory=dict)
     saturations: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self.timetable = Timetable.of(self.network, self.tokens)
-        self._token_info: dict[object, Array] = {}
 
     def signals(
         self, spread: MapFunction = map, threads: int = 1, only: tuple[str, ...] = ()
@@ -95,13 +156,15 @@ class ForwardBatch:
     def token_info(self, population: Population) -> Array:
         """A row for each token that a population works on, in the columns that a compiled program reads."""
         band = self.network.band(population.name) if population.per_token else None
-        kind = population.tokens, population.keys, population.group_size, band
-        if kind not in self._token_info:
+
+        def rows() -> Array:
             lengths, places = self.timetable.spans(population), self.timetable.places(population)
             steps = np.arange(len(places)) % population.steps
-            columns = [lengths, places, steps, *self.timetable.working(population)]
-            self._token_info[kind] = np.stack(columns, axis=1)
-        return self._token_info[kind]
+            return np.stack([lengths, places, steps, *self.timetable.working(population)], axis=1)
+
+        return self.timetable.derived(
+            ("rows", population.tokens, population.keys, population.group_size, band), rows
+        )
 
 
 class _Stage:
@@ -123,10 +186,11 @@ class _Stage:
         self.lifetimes = [state.lifetime for state in population.state]
         parameters = population.parameters.reshape(-1, groups, population.group_size)
         self.program = Compiled(population.program, parameters, population.constants, self.lifetimes)
-        self.dtypes = {
-            Signal(name, index): np.int16 if code.bits <= 16 else np.int32
-            for index, code in enumerate(population.outputs)
-        }
+        self.dtypes = _dtypes(population)
+        widest = max(population.size, network.fixed[name].weights.shape[1] if name in network.fixed else 0)
+        self.block_rows = (
+            _BLOCK_ROWS[0] if self.written else int(np.clip(_BLOCK_SUMS // widest, *_BLOCK_ROWS))
+        )
         last_readers = network.derived("last readers", lambda: _last_readers(network))
         self.reads_last = {p.source for p in network.into(name) if last_readers[p.source] == name}
 
@@ -136,15 +200,25 @@ class _Stage:
         taken = timetable.taken(population.tokens) if population.tokens.is_single else slice(None)
         inputs: _Inputs = [(None, rows[taken]) for rows in fed]
         inputs += [(p, _sent(batch, p)) for p in self.arriving if not p.is_recurrent]
+        outputs = {s: batch.into[s] for s in self.dtypes} if batch.into else self._room(batch, len(info))
         if not self.sleeps:
-            return self._work(batch, inputs, info, spread, threads)
-        outputs = {signal: np.zeros((len(info), population.size), t) for signal, t in self.dtypes.items()}
-        if len(awake := np.flatnonzero(timetable.awake(population, batch.levels))):
-            inputs = [(projection, sent[awake]) for projection, sent in inputs]
+            self._work(batch, inputs, outputs, info, spread, threads)
+        elif len(awake := np.flatnonzero(timetable.awake(population, batch.levels))):
+            inputs, made = (
+                [(projection, sent[awake]) for projection, sent in inputs],
+                self._room(batch, len(awake)),
+            )
             woken = self._woken(batch, awake) if population.name in batch.network.clustered else None
-            for signal, levels in self._work(batch, inputs, info[awake], spread, threads, woken).items():
+            self._work(batch, inputs, made, info[awake], spread, threads, woken)
+            for signal, levels in made.items():
                 outputs[signal][awake] = levels
         return outputs
+
+    def _room(self, batch: ForwardBatch, rows: int) -> Levels:
+        neurons = int(self.population.in_use(batch.timetable.contexts).max())
+        has_gaps = self.sleeps or self.population.per_token  # a score outside the band is never written
+        fresh = np.zeros if has_gaps else np.empty
+        return {signal: fresh((rows, neurons), dtype) for signal, dtype in self.dtypes.items()}
 
     def _woken(self, batch: ForwardBatch, rows: Array) -> Array:
         """Whether each neuron's cluster is awake, as `[rows, 1, neurons]`."""
@@ -155,16 +229,14 @@ class _Stage:
         self,
         batch: ForwardBatch,
         inputs: _Inputs,
+        outputs: Levels,
         info: Array,
         spread: MapFunction,
         threads: int,
         woken: Array | None = None,
-    ) -> Levels:
-        """The outputs for the rows of `inputs`, each of which has a row of token `info` and of `woken`."""
+    ) -> None:
+        """Fill the outputs. Each row of `inputs` has a row of token `info` and of `woken`."""
         population = self.population
-        neurons = int(population.in_use(batch.timetable.contexts).max())
-        fresh = np.zeros if population.per_token else np.empty  # a score outside the band is never written
-        outputs = {signal: fresh((len(info), neurons), dtype) for signal, dtype in self.dtypes.items()}
 
         def run_block(rows: slice, held: _Held, lasting: Array) -> int:
             arrived, clipped = self._arrive(batch, inputs, rows, info[rows, 1], held)
@@ -188,7 +260,6 @@ class _Stage:
                 chains.append([])
             chains[-1].append((rows, held))
         batch.saturations[population.name] += sum((spread if chains[1:] else map)(run_chain, chains))
-        return outputs
 
     def _saturations_of(self, woken: Array, sums: Array, info: Array) -> int:
         """Count the saturations again, since a compiled program also runs the clusters that sleep."""
@@ -255,8 +326,10 @@ class _Stage:
     def _cut(self, rows: slice, threads: int) -> Iterator[slice]:
         steps = self.population.steps
         if not self.recurrent:
-            return _even_blocks(rows.start, rows.stop, threads, steps)
-        by_token = _even_blocks(rows.start // steps, rows.stop // steps, threads, 1)
+            return _even_blocks(rows, self.block_rows, threads, steps)
+        by_token = _even_blocks(
+            slice(rows.start // steps, rows.stop // steps), self.block_rows // steps + 1, threads, 1
+        )
         return (slice(tokens.start * steps, tokens.stop * steps) for tokens in by_token)
 
     def _arrive(
@@ -295,13 +368,12 @@ def _last_readers(network: Pipeline) -> dict[Signal, str]:
     return {p.source: each.name for each in network.populations for p in network.into(each.name)}
 
 
-def _packed(network: Pipeline, projection: Dense) -> Panels | WidePanels | SpikePanels | BitPanels:
+def _packed(network: Pipeline, projection: Dense) -> FixedSynapses | WidePanels | BitPanels:
     if projection.weights.values.dtype != np.int8:
         return WidePanels.pack(projection.synapses())
     if network.code(projection.source).limit == 1 and is_ternary(projection.weights.values):
         return BitPanels.pack(projection.synapses())
-    is_plain = isinstance(network.code(projection.source), Spike)
-    return (SpikePanels if is_plain else Panels).pack(projection.synapses())
+    return FixedSynapses(projection.weights)
 
 
 def _sent(batch: ForwardBatch, projection: Projection) -> Array:
@@ -317,9 +389,10 @@ def _sent(batch: ForwardBatch, projection: Projection) -> Array:
     return timetable.on(projection, levels)
 
 
-def _even_blocks(start: int, stop: int, threads: int, steps: int) -> Iterator[slice]:
-    """Cut rows into blocks of whole tiles of tokens, in a number that the threads can share."""
-    count = threads * -(-(stop - start) // (threads * _BLOCK_TOKENS * min(steps, _LARGER_WITH_STEPS)))
-    tile = math.lcm(TILE_TOKENS, steps)
+def _even_blocks(rows: slice, most: int, threads: int, steps: int) -> Iterator[slice]:
+    """Cut rows into blocks of whole tiles and about `most` rows, in a number that the threads can share."""
+    start, stop = rows.start, rows.stop
+    count = threads * -(-(stop - start) // (threads * most))
+    tile = math.lcm(_TILE_ROWS, steps)
     size = tile * -(-(stop - start) // (count * tile))
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))

@@ -1,218 +1,177 @@
-"""Exact sums of levels through int8 synapses, and the count of the spikes that carry them.
+"""Exact sums of levels through int8 synapses, by whichever kernel their densities make the fastest.
 
-Doubling a sum each tick while signed spikes arrive gives the integer product of levels and weights,
-so this path takes that product at once.
+Doubling a sum each tick while signed spikes arrive gives the integer product of levels and weights, so this
+path takes that product at once. Levels are cut into digits of a byte, and each digit takes one of three ways:
 
-Why it is fast: levels and weights meet as pairs of 16-bit lanes, which LLVM turns into one
-multiply-and-add instruction for 16 synapses, twice what a float32 instruction does. A tile of 6
-tokens by 16 neurons stays in registers, and weights are laid out in the order that it reads them.
+| Where | The kernel | Its time follows |
+|---|---|---|
+| Most digits are zero, as nearly all higher ones are | lists each token's events | the spikes |
+| Most weights are zero | lists each neuron's synapses, with tokens in place of neurons | the weights |
+| Neither | multiplies all | the size |
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from neuro.engine import vector
-from neuro.engine.vector import I8, I16, I32, I64, count_ones, instruction, kernel
+from neuro.engine import llvm
+from neuro.engine.pipeline import packing
+from neuro.engine.pipeline.multipliers import STEP, multiplier_of, tile_rows
+from neuro.engine.pipeline.packing import PANEL
+from neuro.engine.pipeline.products import Digits, Events, Weighted
 from neuro.network.arrays import Array
-from neuro.network.pipeline.codes import Code, PowersOfTwo, Spike
+from neuro.network.pipeline.weights import Weights
 
-TILE_TOKENS = 6
-_TILE_NEURONS = 16
-_LANES = 8
-_SAFE_PAIRS = 256  # 512 products of 15 bits by 8 cannot overflow a 32-bit sum
-_LOW_BITS = 15
+_LARGEST_WEIGHT = 128
+_TURNING_COST = 40  # of a level or a sum that is transposed, in products of a dense tile
 
 
 @dataclass(frozen=True)
 class Panels:
-    """int8 weights in the order that the kernel reads: `[heads, panels, pairs of inputs, 16 neurons × 2]`."""
+    """int8 weights in the order that the kernels read: `[samples, heads, panels, inputs, 64 neurons]`."""
 
     weights: Array
     neurons: int
+    offset: int
 
     @classmethod
-    def empty(cls, heads: int, inputs: int, neurons: int) -> "Panels":
-        shape = heads, -(-neurons // _TILE_NEURONS), -(-inputs // 2), 2 * _TILE_NEURONS
-        return cls(np.zeros(shape, np.int8), neurons)
+    def empty(cls, heads: int, inputs: int, neurons: int, samples: int = 1) -> "Panels":
+        offset = multiplier_of(llvm.target()).offset
+        return cls(packing.panels(samples, heads, inputs, neurons, offset), neurons, offset)
 
     @classmethod
     def pack(cls, synapses: Array) -> "Panels":
-        """Pack weights of `[heads, pre, post]`."""
-        panels = cls.empty(*synapses.shape)
+        """Pack weights of `[heads, pre, post]`, or several samples' of `[samples, heads, pre, post]`."""
+        panels = cls.empty(*synapses.shape[-3:], *synapses.shape[:-3])
         panels.write(synapses, 0, 0)
         return panels
 
     def write(self, synapses: Array, first_input: int, first_neuron: int) -> None:
-        """Put weights of `[heads, pre, post]` into a part of the panels that is still empty."""
-        _pack(synapses, first_input, first_neuron, self.weights)
+        """Put weights, in the form that `pack` takes, into a part of the panels."""
+        packing.write(synapses, self.weights, first_input, first_neuron, self.offset)
 
-    def currents(self, levels: Array) -> Array:
-        """The int64 sums `[tokens, heads, post]` of levels `[tokens, heads, pre]`."""
-        return np.ascontiguousarray(self.padded_currents(levels, self.neurons)[..., : self.neurons])
+    def currents(self, levels: Array, samples: Array | None = None) -> Array:
+        """The sums `[tokens, heads, post]` of levels `[tokens, heads, pre]`."""
+        return np.ascontiguousarray(self.padded_currents(levels, self.neurons, samples)[..., : self.neurons])
+
+    def padded_currents(self, levels: Array, neurons: int, samples: Array | None = None) -> Array:
+        """The sums of the first `neurons` neurons, followed by some spare ones. They are int32 if that fits.
+
+        Levels may stop short of the last inputs, and several heads may share one head's weights. With the
+        weights of several samples, `samples` has the first token of each, and then the number of tokens.
+        """
+        planes, sums = _digits_and_room(levels, neurons)
+        for digits in planes:
+            self.add(digits, sums, samples)
+        return sums
+
+    def add(self, digits: Digits, sums: Array, samples: Array | None = None) -> None:
+        """Add one digit's products to the sums. The lowest digit's overwrite them."""
+        samples = np.array([0, len(sums)]) if samples is None else samples
+        is_sparse = _listed_cost(digits) < _dense_cost(digits)
+        (digits.listed() if is_sparse else digits).multiply(
+            Weighted(self.weights, self.offset, samples), sums
+        )
+
+
+class FixedSynapses:
+    """A layer's int8 weights. Each way of storing them is made when a batch first takes it."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
 
     def padded_currents(self, levels: Array, neurons: int) -> Array:
-        """The sums of the first `neurons` neurons, followed by some spare ones.
-
-        Levels may stop short of the last inputs, and several heads may share one head's weights.
-        """
-        if levels.dtype != np.int16:
-            # Wide levels are rare, so the high half is nearly always silent and costs nothing.
-            high = (levels + (1 << (_LOW_BITS - 1))) >> _LOW_BITS
-            sums = self.padded_currents((levels - (high << _LOW_BITS)).astype(np.int16), neurons)
-            if len(wide := np.flatnonzero(high.any(axis=(1, 2)))):
-                sums[wide] += self.padded_currents(high[wide].astype(np.int16), neurons) << _LOW_BITS
-            return sums
-        tokens, heads, inputs = levels.shape
-        padded = np.zeros((tokens, heads, inputs + inputs % 2), np.int16)
-        padded[..., :inputs] = levels
-        sums = np.zeros((tokens, heads, neurons + -neurons % _TILE_NEURONS), np.int64)
-        _multiply(padded, self.weights, sums)
+        """The sums `[tokens, 1, post]`, with some spare neurons, of levels `[tokens, 1, pre]`."""
+        (lowest, *higher), sums = _digits_and_room(levels, neurons)
+        if sums.dtype == np.int32 and self._pruned_cost(len(levels)) < min(
+            _listed_cost(lowest), _dense_cost(lowest)
+        ):
+            self._by_neuron(lowest, sums)
+        else:
+            self._panels.add(lowest, sums)
+        for digits in higher:
+            self._panels.add(digits, sums)
         return sums
+
+    def _pruned_cost(self, tokens: int) -> float:
+        """The time for each neuron when its synapses are listed, in products of a dense tile."""
+        neurons, inputs = self._weights.shape
+        listed = multiplier_of(llvm.target()).list_cost * self._weights.nonzero / neurons
+        return (tokens + -tokens % PANEL) * (listed + _TURNING_COST * (1 + inputs / neurons))
+
+    def _by_neuron(self, digits: Digits, sums: Array) -> None:
+        """Swap the roles: the tokens' digits become panels, and a neuron's synapses its events."""
+        multiplier, tokens, neurons = multiplier_of(llvm.target()), len(sums), self._weights.shape[0]
+        offset = multiplier.offset >> (8 - multiplier.digit_bits)
+        panels = packing.panels(1, 1, digits.inputs, tokens, offset)
+        packing.write(digits.values[..., : digits.inputs].transpose(1, 2, 0), panels, 0, 0, offset)
+        turned = np.empty((neurons, 1, tokens + -tokens % PANEL), np.int32)
+        self._synapses.multiply(Weighted(panels, offset, np.array([0, neurons])), turned)
+        in_panels = sums.reshape(1, 1, tokens, -1, PANEL).swapaxes(2, 3)
+        packing.write(turned[..., :tokens].transpose(1, 2, 0), in_panels, 0, 0, 0)
+
+    @cached_property
+    def _panels(self) -> Panels:
+        return Panels.pack(self._weights.values.T[np.newaxis])
+
+    @cached_property
+    def _synapses(self) -> Events:
+        return next(Digits.of(self._weights.values[:, np.newaxis], 8)).listed()
+
+
+def _digits_and_room(levels: Array, neurons: int) -> tuple[list[Digits], Array]:
+    """The digits of some levels, and an array that is wide enough for their sums."""
+    planes = list(Digits.of(levels, multiplier_of(llvm.target()).digit_bits))
+    fits = _LARGEST_WEIGHT * sum(digits.heaviest << digits.shift for digits in planes) < 2**31
+    return planes, packing.aligned(
+        (*levels.shape[:2], neurons + -neurons % PANEL), np.int32 if fits else np.int64
+    )
+
+
+def _dense_cost(digits: Digits) -> float:
+    """The products that each neuron takes in dense tiles."""
+    rows, heads = digits.totals.shape
+    return float((rows + -rows % tile_rows(llvm.target())) * heads * (digits.inputs + -digits.inputs % STEP))
+
+
+def _listed_cost(digits: Digits) -> float:
+    return multiplier_of(llvm.target()).list_cost * digits.events
 
 
 @dataclass(frozen=True)
 class WidePanels:
-    """Weights of more than 8 bits, as a sum of signed bytes."""
+    """Weights of more than 8 bits, as a sum of signed bytes. Its methods are those of `Panels`."""
 
     planes: list[Panels]
 
     @classmethod
-    def empty(cls, heads: int, inputs: int, neurons: int) -> "WidePanels":
-        return cls([Panels.empty(heads, inputs, neurons)])
+    def empty(cls, heads: int, inputs: int, neurons: int, samples: int = 1) -> "WidePanels":
+        return cls([Panels.empty(heads, inputs, neurons, samples)])
 
     @classmethod
     def pack(cls, synapses: Array) -> "WidePanels":
-        panels = cls.empty(*synapses.shape)
+        panels = cls.empty(*synapses.shape[-3:], *synapses.shape[:-3])
         panels.write(synapses, 0, 0)
         return panels
 
     def write(self, synapses: Array, first_input: int, first_neuron: int) -> None:
         """Put weights into a part that is still empty, and add the planes that they need."""
-        left, byte, lowest = synapses.astype(np.int64), 0, self.planes[0]
+        left, byte, (samples, heads, _, inputs, _) = (
+            synapses.astype(np.int64),
+            0,
+            self.planes[0].weights.shape,
+        )
         while left.any():
             if byte == len(self.planes):
-                self.planes.append(Panels(np.zeros_like(lowest.weights), lowest.neurons))
+                self.planes.append(Panels.empty(heads, inputs, self.planes[0].neurons, samples))
             self.planes[byte].write(low := left.astype(np.int8), first_input, first_neuron)
             left, byte = (left - low) >> 8, byte + 1
 
-    def currents(self, levels: Array) -> Array:
+    def currents(self, levels: Array, samples: Array | None = None) -> Array:
         neurons = self.planes[0].neurons
-        return np.ascontiguousarray(self.padded_currents(levels, neurons)[..., :neurons])
+        return np.ascontiguousarray(self.padded_currents(levels, neurons, samples)[..., :neurons])
 
-    def padded_currents(self, levels: Array, neurons: int) -> Array:
-        return np.asarray(sum(p.padded_currents(levels, neurons) << 8 * i for i, p in enumerate(self.planes)))
-
-
-@kernel
-def _pack(synapses: Array, first_input: int, first_neuron: int, weights: Array) -> None:
-    heads, inputs, neurons = synapses.shape
-    for head in range(heads):
-        start = 0
-        while start < neurons:
-            panel, first_lane = divmod(first_neuron + start, _TILE_NEURONS)
-            stop = start + _TILE_NEURONS - first_lane
-            for row in range(inputs):
-                axon = first_input + row
-                pair = weights[head, panel, axon // 2, 2 * first_lane + axon % 2 :]
-                for lane, weight in enumerate(synapses[head, row, start:stop]):
-                    pair[2 * lane] = weight
-            start = stop
-
-
-@kernel
-def _multiply(levels: Array, weights: Array, sums: Array) -> None:
-    tokens, heads, inputs = levels.shape
-    in_tiles, pairs = tokens - tokens % TILE_TOKENS, inputs // 2
-    for head in range(heads):
-        shared = head // (heads // len(weights))
-        for panel in range(sums.shape[2] // _TILE_NEURONS):
-            for first in range(0, pairs, _SAFE_PAIRS):  # 8 KB of weights, which stay in the first cache
-                last = min(first + _SAFE_PAIRS, pairs)
-                for token in range(0, in_tiles, TILE_TOKENS):
-                    _add_tile(levels, weights, sums, (token, head, shared, panel, first, last))
-                for token in range(in_tiles, tokens):
-                    _add_row(levels, weights, sums, (token, head, shared, panel, first, last))
-
-
-def _adding(height: int) -> Callable[..., Any]:
-    """An instruction that adds what pairs `first` to `last` of the inputs bring to a tile of `sums`."""
-
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        token, head, shared, panel, first, last = cgutils.unpack_tuple(builder, values[3])
-        tokens = [builder.add(token, I64(row)) for row in range(height)]
-        halves = range(_TILE_NEURONS // _LANES)
-        tile = [[vector.variable(builder, I32, 0, _LANES) for _ in halves] for _ in tokens]
-        at = vector.addresses(context, builder, signature, values)
-
-        with cgutils.for_range(builder, last, start=first) as loop:
-            columns = [
-                vector.load(builder, at(1, shared, panel, loop.index, I64(2 * _LANES * half)), I8, 2 * _LANES)
-                for half in halves
-            ]
-            for row, totals in zip(tokens, tile, strict=True):
-                pair = vector.load(builder, at(0, row, head, builder.shl(loop.index, I64(1))), I32, 1)
-                spread = builder.bitcast(vector.shuffle(builder, pair, [0] * _LANES), ir.VectorType(I16, 16))
-                for column, total in zip(columns, totals, strict=True):
-                    vector.add_to(builder, total, _paired_products(builder, spread, column))
-
-        for row, totals in zip(tokens, tile, strict=True):
-            for half, total in enumerate(totals):
-                neuron = builder.add(builder.mul(panel, I64(_TILE_NEURONS)), I64(_LANES * half))
-                pointer = at(2, row, head, neuron)
-                wide = vector.resize(builder, builder.load(total), I64)
-                vector.store(builder, pointer, builder.add(vector.load(builder, pointer, I64, _LANES), wide))
-
-    @instruction
-    def add(_typing: Any, levels: Any, weights: Any, sums: Any, place: Any) -> Any:
-        return types.void(levels, weights, sums, place), write
-
-    return add
-
-
-_add_tile, _add_row = _adding(TILE_TOKENS), _adding(1)
-
-
-def _paired_products(builder: Any, levels: Any, weights: Any) -> Any:
-    """`a[2i] * b[2i] + a[2i + 1] * b[2i + 1]`, in the form that LLVM knows as one instruction."""
-    products = builder.mul(vector.resize(builder, levels, I32), vector.resize(builder, weights, I32))
-    even, odd = (vector.shuffle(builder, products, range(start, 2 * _LANES, 2)) for start in (0, 1))
-    return builder.add(even, odd)
-
-
-def spikes_per_neuron(levels: Array, code: Code) -> Array:
-    """The number of spikes that each neuron sends, from its levels `[tokens, neurons]`."""
-    if isinstance(code, Spike):
-        return np.asarray(levels.sum(axis=0, dtype=np.int16 if len(levels) < 2**15 else np.int64), np.int64)
-    if isinstance(code, PowersOfTwo):
-        return _count_digits(levels)
-    return np.asarray(code.spikes(levels).sum(axis=0))
-
-
-@instruction
-def spike_mask(_typing: Any, level: Any) -> Any:
-    """A mask whose bit k is set if the powers-of-two code of a level has a spike worth ±2^k.
-
-    It is (3n xor n) / 2, written here in 32 bits because Numba would widen it to 64.
-    """
-
-    def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        n = context.cast(builder, values[0], level, types.int32)
-        return builder.lshr(builder.xor(builder.mul(n, I32(3)), n), I32(1))
-
-    return types.int32(level), write
-
-
-@kernel
-def _count_digits(levels: Array) -> Array:
-    tokens, neurons = levels.shape
-    spikes = np.zeros(neurons, np.int32)
-    for token in range(tokens):
-        for neuron in range(neurons):
-            spikes[neuron] += count_ones(spike_mask(levels[token, neuron]))
-    return spikes
+    def padded_currents(self, levels: Array, neurons: int, samples: Array | None = None) -> Array:
+        by_byte = (plane.padded_currents(levels, neurons, samples) for plane in self.planes)
+        return np.asarray(sum(sums.astype(np.int64) << 8 * byte for byte, sums in enumerate(by_byte)))

@@ -77,7 +77,10 @@ class Tiles:
                 x = drive.values[tokens, tile : tile + 1]
                 squares = x * x if periphery.dac_bits <= 8 else np.square(x, dtype=np.int32)
                 clipped += _digitise(
-                    (weights.currents(x), errors.currents(x), variances.currents(squares)),
+                    tuple(
+                        panels.currents(sent).astype(np.int64)
+                        for panels, sent in ((weights, x), (errors, x), (variances, squares))
+                    ),
                     (tokens, drive.span[tokens, tile], drive.worth[tokens, tile], keys[tile, tokens]),
                     tuple(field[tile] for field in by_column),
                     (float(periphery.output_noise), float(periphery.adc_range), float(periphery.adc_limit)),

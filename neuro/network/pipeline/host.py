@@ -146,9 +146,12 @@ class Feed:
 
     def _rounded(self, tokens: Tokens) -> Array:
         first, *others = (_by_step(term.values(tokens)) for term in self.terms)
-        exact = sum(others, start=first).astype(np.float64, order="C") / self.unit
-        whole = np.rint(exact) if self.rounding == "even" else np.floor(exact + 0.5)
-        return np.asarray(np.clip(whole, -CURRENT_LIMIT, CURRENT_LIMIT), dtype=np.int32)
+        exact = np.divide(sum(others, start=first), self.unit, dtype=np.float64, order="C")
+        if self.rounding == "even":
+            np.rint(exact, out=exact)
+        else:
+            np.floor(np.add(exact, 0.5, out=exact), out=exact)
+        return np.asarray(np.clip(exact, -CURRENT_LIMIT, CURRENT_LIMIT, out=exact), dtype=np.int32)
 
     def _spikes(self, tokens: Tokens) -> Array:
         (term,) = self.terms

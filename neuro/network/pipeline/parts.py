@@ -202,9 +202,9 @@ class Written(Projection):
         return np.repeat(self.distinct(written), self.group, axis=0)
 
     def distinct(self, written: Array) -> Array:
-        """`[heads / group, pre, post]` weights, from one sample's keys or values, without the copies."""
-        by_head = written.reshape(len(written), self.heads // self.group, -1)
-        return by_head.transpose(1, 2, 0) if self.holds == "keys" else by_head.transpose(1, 0, 2)
+        """`[..., heads / group, pre, post]` weights without the copies, from `[..., tokens, width]`."""
+        by_head = written.reshape(*written.shape[:-1], self.heads // self.group, -1).swapaxes(-3, -2)
+        return by_head.swapaxes(-2, -1) if self.holds == "keys" else by_head
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,9 +12,10 @@ in the next slot or waits in a token buffer. The ticks of a slot are:
 A key and a value that arrive in a window are added to Kᵀ V after it, so that window's query misses them.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from neuro.network.pipeline.host import Tokens
 from neuro.network.pipeline.parts import Filling, OuterFactor, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.tokens import SAME_TOKEN, Ends, TokenAxis, offsets, one_step, positions
+
+T = TypeVar("T")
 
 
 class Timetable:
@@ -51,7 +54,14 @@ class Timetable:
         self.abreast = {p.name: abreast.get(p.name, 1) for p in network.populations}
         self.network, self.lengths, self.contexts = network, lengths, past + lengths
         self.past: Array = self.contexts - lengths
-        self._places: dict[TokenAxis, Array] = {}
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` works out from these samples, such as their places. It is kept under `key`."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        value: T = self._derived[key]
+        return value
 
     @classmethod
     def of(cls, network: Pipeline, tokens: Tokens) -> "Timetable":
@@ -131,10 +141,12 @@ class Timetable:
 
     def places(self, population: Population) -> Array:
         """The position in its text of each token that a population works on."""
-        if (tokens := population.tokens) not in self._places:
+
+        def places(tokens: TokenAxis) -> Array:
             counts, first = tokens.count(self.lengths), tokens.given(self.past) + tokens.start(self.lengths)
-            self._places[tokens] = (positions(counts) + np.repeat(first, counts)).repeat(population.steps)
-        return self._places[tokens]
+            return np.asarray(positions(counts) + np.repeat(first, counts)).repeat(population.steps)
+
+        return self.derived(("places", population.tokens), lambda: places(population.tokens))
 
     def awake(self, population: Population, levels: Mapping[Signal, Array]) -> Array:
         """For each token of a population, True unless the population sleeps through it.

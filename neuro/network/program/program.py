@@ -16,7 +16,7 @@ from neuro.network.arrays import Array, namespace
 from neuro.network.program.operators import ELEMENTWISE, REAL, REDUCTIONS, Bounds, RealOperator, Unit
 
 MAX_SHIFT = 62
-_SHIFTS = ("shift_left", "shift_right", "shift_round")
+SHIFTS = ("shift_left", "shift_right", "shift_round")
 _PER_NEURON_LEAVES = ("input", "parameter")
 _LEAVES = (*_PER_NEURON_LEAVES, "constant", "literal", "length", "position", "step", "tick")
 _INT64_MAX = 2**63 - 1
@@ -76,6 +76,14 @@ class Program:
             raise InputError("a neuron program's outputs must be among its steps")
         if len(needed_for(self.steps, self.outputs)) < len(self.steps):
             raise InputError("a neuron program has a step that no output needs")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """The same in every process, as the hash of a string is not. Each call of a kernel asks for it."""
+        return hash((tuple(step[1:] for step in self.steps), self.outputs))
 
     @cached_property
     def per_neuron(self) -> tuple[bool, ...]:
@@ -230,9 +238,9 @@ def _step_bounds(
         return min(step.table), max(step.table)
     if step.operator not in ELEMENTWISE:
         raise OverflowError("does not work on integers")
-    if step.operator in (*_SHIFTS, "mask", "saturate") and low < 0:
+    if step.operator in (*SHIFTS, "mask", "saturate") and low < 0:
         raise OverflowError("could be given a negative shift, mask or limit")
-    if step.operator in _SHIFTS and high > MAX_SHIFT:
+    if step.operator in SHIFTS and high > MAX_SHIFT:
         raise OverflowError(f"could shift by more than {MAX_SHIFT} bits")
     if step.operator == "shift_round" and operands[0][1] + (1 << high >> 1) > _INT64_MAX:
         raise OverflowError("needs more than 64 bits")

@@ -22,7 +22,7 @@ from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import Window
 
-LANES = 8  # the cores that one spike's synaptic operations are added to at a time
+LANES = 16  # the cores that one spike's synaptic operations are added to at a time
 _ALONE = np.zeros(1, np.int64)  # the offsets of a sender's receivers, where it has one
 
 

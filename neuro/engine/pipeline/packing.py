@@ -1,0 +1,83 @@
+"""Lays a matrix out in panels of 64 columns, in which each row of bytes is one cache line."""
+
+from math import prod
+
+import numpy as np
+
+from neuro.engine.emitter import Buffer, Code, Span, Value, emitted
+from neuro.engine.pipeline.multipliers import STEP
+from neuro.network.arrays import Array
+
+PANEL = 64
+_LINE_BYTES = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: type[np.integer]) -> Array:
+    """An empty array that starts on a cache line."""
+    room = np.empty(prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE_BYTES)
+
+
+def panels(samples: int, heads: int, rows: int, columns: int, fill: int) -> Array:
+    """Bytes of `[samples, heads, panels, rows, 64]` that all hold `fill`, with rows for whole steps."""
+    room = aligned((samples, heads, -(-columns // PANEL), rows + -rows % STEP, PANEL), np.uint8)
+    room.fill(fill)
+    return room
+
+
+def write(matrices: Array, into: Array, first_row: int, first_column: int, offset: int) -> None:
+    """Put matrices of `[heads, rows, columns]`, with or without samples, into panels, plus `offset`."""
+    by_sample = matrices if matrices.ndim == 4 else matrices[np.newaxis]
+    is_turned = by_sample.strides[2] == by_sample.itemsize
+    if not is_turned and by_sample.strides[3] != by_sample.itemsize:
+        by_sample = np.ascontiguousarray(by_sample)
+    _write(by_sample, into, first_row, first_column, offset, is_turned=is_turned)
+
+
+@emitted
+def _write(
+    code: Code,
+    source: Buffer,
+    target: Buffer,
+    first_row: Value,
+    first_column: Value,
+    offset: Value,
+    *,
+    is_turned: bool,
+) -> None:
+    """Copy square tiles as vectors, and the edges singly. If `is_turned`, columns are contiguous."""
+    (samples, heads, rows, columns), side = source.shape, 16 if target.bits == 8 else 8
+    for sample in code.range(0, samples):
+        for head in code.range(0, heads):
+            matrix = source.at(sample, head)
+            for panel in code.range(first_column // PANEL, (first_column + columns + PANEL - 1) // PANEL):
+                origin = panel * PANEL - first_column  # the matrix's column at the panel's left edge
+                into, stop = target.at(sample, head, panel), columns.at_most(origin + PANEL)
+                for top in code.range(0, rows, side):
+                    for left in code.range(origin.at_least(0), stop, side):
+                        bottom, right = rows.at_most(top + side), stop.at_most(left + side)
+                        with code.when(is_whole := ((bottom - top) * (right - left)).equals(side * side)):
+                            for row, vector in enumerate(
+                                _tile(matrix, top, left, side, target.bits, is_turned)
+                            ):
+                                into.at(first_row + top + row)[Span(left - origin, side)] = (
+                                    vector + offset.to(target.bits)
+                                )
+                        with code.when(is_whole.equals(0)):
+                            for each in code.range(top, bottom):
+                                for column in code.range(left, right):
+                                    into.at(first_row + each)[column - origin] = (
+                                        matrix.at(each, column)[0] + offset
+                                    )
+
+
+def _tile(matrix: Buffer, top: Value, left: Value, side: int, bits: int, is_turned: bool) -> list[Value]:
+    """The rows of a square tile. Interleaving its two halves again and again transposes it."""
+    corners = ((top, left + each) if is_turned else (top + each, left) for each in range(side))
+    vectors, half = [matrix.at(*corner)[Span(0, side)].to(bits) for corner in corners], side // 2
+    zips = [[first + lane // 2 + lane % 2 * side for lane in range(side)] for first in (0, half)]
+    for _ in range(side.bit_length() - 1 if is_turned else 0):
+        vectors = [
+            vectors[each].shuffled(lanes, vectors[each + half]) for each in range(half) for lanes in zips
+        ]
+    return vectors
