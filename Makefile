@@ -11,6 +11,7 @@ CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 # Each of these files marks a finished install.
 WITH_TORCH := $(VENV)/.torch
 WITH_PACKAGE := $(VENV)/.package
+WITH_CUDA := $(VENV)/.cuda
 WITH_BENCHMARKS := $(VENV)/.benchmarks
 READY := $(VENV)/.installed
 # Without cached bytecode, each process that a test starts would compile torch and transformers again.
@@ -22,12 +23,17 @@ PEERS := importRosbag==1.0.4 loguru==0.8.0 neurobench==2.3.0 nirtorch==2.6 norse
 	snntorch==1.0.0 spikingjelly==2.0.0 tonic==1.7.0
 EARLIER_JELLIES := 0.0.0.0.12 0.0.0.0.14
 
-.PHONY: install demo test test-slow test-long lint benchmark
+.PHONY: install demo test test-slow test-long lint benchmark gpu
 
 install: $(READY)  ## Make .venv, with the package and the tools for development
 
 demo: $(WITH_PACKAGE)  ## Install the package alone, run DistilBERT as spikes, and write results/attn/report.html
 	$(BIN)/neuro-sim run experiments/attn.yaml
+
+gpu:  ## Measure three models on an NVIDIA GPU, and check its results against the CPU's, in results/gpu
+	@nvidia-smi -L || { echo "nvidia-smi finds no NVIDIA GPU, so nothing was installed." >&2; exit 2; }
+	$(MAKE) TORCH=pypi $(WITH_CUDA)
+	$(BIN)/neuro-sim check-gpu
 
 test: $(READY)  ## The quick tests, which download nothing
 	$(PYTEST) -m "not slow"
@@ -88,4 +94,10 @@ $(READY): pyproject.toml $(WITH_TORCH)
 
 $(WITH_BENCHMARKS): $(READY)
 	$(PINNED) --editable ".[benchmark]"
+	touch $@
+
+# The environment may have been made where there was no GPU, as on a cluster's login node.
+$(WITH_CUDA): pyproject.toml $(WITH_TORCH)
+	if $(BIN)/pip list 2>/dev/null | grep -q '^torch .*+cpu'; then $(BIN)/pip uninstall --yes torch; fi
+	$(PINNED) --editable ".[gpu,xla-cuda]"
 	touch $@

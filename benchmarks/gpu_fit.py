@@ -1,13 +1,17 @@
 """Repeats the fit of every GPU's constants, and shows how the knees of the older runtimes were chosen.
 
     NEURO_SIM_DATA=FOLDER python benchmarks/gpu_fit.py
+    python benchmarks/gpu_fit.py DEVICE MEASUREMENT ...
 
-Each fit is least squares on logarithms, over the measurements that `neuro.validation` marks as fitted.
+Each fit is least squares on logarithms, over the measurements that `neuro.validation` marks as fitted. The
+second form fits one device to files that `neuro-sim check-gpu` wrote.
 """
 
 import csv
 import os
+import sys
 from collections import defaultdict
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -17,7 +21,9 @@ from scipy.optimize import least_squares
 from neuro.cost import devices, draws
 from neuro.cost.devices.constants import error_factor
 from neuro.cost.devices.gpus import GpuError
+from neuro.network.pipeline.tokens import CAUSAL
 from neuro.validation import gpu_quoted, gpus
+from neuro.validation.gpu_shapes import BERT_BASE, Observed, transformer
 
 # By the last step of a key: where a search starts, and the most that it may find.
 START = {
@@ -27,6 +33,14 @@ START = {
     "sparse_gain": (1.2, 2),
     "bandwidth_efficiency": (0.8, 1),
     "memory_w": (400, 700),
+    "busy_w": (600, 2000),
+}
+# The products of the models that `neuro-sim check-gpu` measures, without the classifiers' small heads.
+MEASURED_MODELS = {
+    "distilbert": transformer(6, 768, 3072),
+    "bert-base": BERT_BASE,
+    "gpt2": transformer(12, 768, 3072, band=CAUSAL, vocabulary=50_257),
+    "wide-decoder": transformer(6, 4096, 11_008, gated=True, group=4, band=CAUSAL, vocabulary=32_000),
 }
 
 
@@ -141,7 +155,71 @@ def compare_knees(data):
             print(f"{runtime}, knee {knee}: mean error {np.mean(found):.1%}, worst {max(found):.1%}")
 
 
-if __name__ == "__main__":
+def fastest_timings(device, measurements):
+    """An observation of each model, phase, runtime and shape, from the measurement that ran it fastest."""
+    timings = [(measurement, timing) for measurement in measurements for timing in measurement.timings]
+    fastest = {}
+    for measurement, timing in sorted(timings, key=lambda pair: pair[1].latency_s):
+        power = {"power_w": timing.power_w} if timing.power_w else {}
+        observed = Observed(
+            device=device,
+            model=measurement.model,
+            products=MEASURED_MODELS[measurement.model],
+            length=timing.length,
+            batch=timing.batch,
+            measured={"latency_s": timing.latency_s} | power,
+            source=measurement.name,
+            runtime=timing.runtime,
+            decode=timing.phase == "decode",
+        )
+        fastest.setdefault(observed.label, observed)
+    return list(fastest.values())
+
+
+def only(quantity, observations):
+    """The observations of one quantity, without their others."""
+    having = (observed for observed in observations if quantity in observed.measured)
+    return [replace(observed, measured={quantity: observed.measured[quantity]}) for observed in having]
+
+
+def refit(gpu, measurements, observations):
+    """Fit the fp16 runtimes to the latencies, and then the powers. Idle power is taken as measured."""
+    keys = [
+        f"fp16.{runtime}.{constant}"
+        for runtime in sorted({observed.runtime for observed in observations})
+        for constant in ("floor_per_product_us", "efficiency", "attention_share")
+    ]
+    # Only the wide decoder waits long for memory.
+    has_wide_decoder = any(observed.model == "wide-decoder" for observed in observations)
+    found = solve(gpu, keys + ["bandwidth_efficiency"] * has_wide_decoder, only("latency_s", observations))[0]
+    if idle := [measurement.idle_w.value for measurement in measurements if measurement.idle_w]:
+        found["idle_w"] = float(np.median(idle)), (max(idle) / min(idle)) ** 0.5
+        given = {key: value for key, (value, _) in found.items()}
+        keys = ["busy_w"] + ["memory_w"] * has_wide_decoder
+        found |= solve(gpu, keys, only("power_w", observations), given)[0]
+    return found
+
+
+def show_refit(device, files):
+    gpu, measurements = devices.load(device), [devices.load(Path(file)) for file in files]
+    if len({(measurement.name, measurement.precision) for measurement in measurements}) != 1:
+        sys.exit("Give measurements, all from one GPU.")
+    if any(own.precision != "fp16" or own.model not in MEASURED_MODELS for own in measurements):
+        sys.exit("Give measurements that neuro-sim check-gpu made on a GPU.")
+    observations = fastest_timings(device, measurements)
+    found, present = refit(gpu, measurements, observations), draws.nominal(gpu)
+    print(f"{gpu.name}, fitted to {len(observations)} shapes that were timed on {measurements[0].name}:")
+    for key, (value, doubt) in found.items():
+        was = f"{present[key][0]:.3g}" if key in present else "not given"
+        print(f"{key}: {value:.3g} ({value / doubt:.3g} to {value * doubt:.3g}), was {was}")
+    values = {key: value for key, (value, _) in found.items()}
+    for quantity in ("latency_s", "power_w"):
+        if observed := only(quantity, observations):
+            before, after = (np.median(abs(np.expm1(errors(gpu, own, observed)))) for own in ({}, values))
+            print(f"The median error of {quantity} on those shapes was {before:.1%}, and is {after:.1%}.")
+
+
+def show_published_fits():
     folder = Path(os.environ["NEURO_SIM_DATA"])
     for device in dict.fromkeys(name for name, _, _ in seen(folder)):
         for key, (value, doubt) in fit(device, folder).items():
@@ -151,3 +229,10 @@ if __name__ == "__main__":
     print(f"The model's error is a factor of {time:.2f} in time, and of {power:.2f} in power.")
     print(f"With each case left out of those, {coverage(folder):.1%} lie in their intervals.")
     compare_knees(folder)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        show_refit(sys.argv[1], sys.argv[2:])
+    else:
+        show_published_fits()

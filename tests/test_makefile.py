@@ -20,12 +20,13 @@ def make(tmp_path):
         path.write_text(f"#!/bin/sh\n{body}\n")
         path.chmod(0o755)
 
-    def run(*words, system="Linux", has_gpu=False, fails_on="nothing"):
+    def run(*words, system="Linux", has_gpu=False, fails_on="nothing", listed=""):
         script(programs / "uname", f"echo {system}")
         script(programs / "nvidia-smi", f"exit {int(not has_gpu)}")
         script(home / "bin/neuro-sim", "")
         script(home / "bin/python", "")
-        script(home / "bin/pip", f'echo "$*" >> {log}; ! echo "$*" | grep -q -e "{fails_on}"')
+        answer = f'[ "$1" = list ] && echo "{listed}"; ! echo "$*" | grep -q -e "{fails_on}"'
+        script(home / "bin/pip", f'echo "$*" >> {log}; {answer}')
         log.write_text("")
         environment = {"PATH": f"{programs}:{os.environ['PATH']}"}
         command = ["make", "--silent", "PYTHON=true", f"VENV={home}", *words]
@@ -71,3 +72,14 @@ def test_only_the_benchmarks_install_their_peers(make):
     assert make("demo")[2] == []
     (peers,) = make("benchmark")[2]
     assert peers.endswith(".[benchmark]")
+
+
+def test_the_gpu_target_installs_cuda_only_where_there_is_a_gpu(make):
+    status, said, calls = make("gpu")
+    assert (status, "finds no NVIDIA GPU" in said, calls) == (2, True, [])
+    status, _, (listing, package) = make("gpu", has_gpu=True)
+    assert (status, listing, package.endswith(".[gpu,xla-cuda]")) == (0, "list", True)
+
+
+def test_the_gpu_target_replaces_a_cpu_build(make):
+    assert "uninstall --yes torch" in make("gpu", has_gpu=True, listed="torch 2.13.0+cpu")[2]

@@ -1,6 +1,7 @@
 """The commands that list, show, check and measure devices, and that validate the cost model."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -89,6 +90,25 @@ def measure(
         measured = measurement.measure(read, plan, out, step.describe)
     show_timings(measured)
     typer.echo(f"Wrote {out}. List it under baselines.")
+
+
+def check_gpu(
+    out: Annotated[Path, option("DIR", "Where the measurements and the logs go.")] = Path("results/gpu"),
+    minutes: Annotated[float, option("N", "The time limit.")] = 10,
+    only: Annotated[str, option("PART,PART", "Such as layers, training, xla or gpt2.  [default: all]")] = "",
+    device: Annotated[str, option("NAME", "cuda, or cpu for a rehearsal.")] = "cuda",
+) -> None:
+    """Measure three models on an NVIDIA GPU, and check its results against the CPU's."""
+    from neuro.experiment.measuring.gpu_check import SUMMARY, GpuCheck
+
+    out, counts = require_path("--out", out), Counter[str]()
+    for outcome in GpuCheck(out, device, minutes, only.replace(",", " ").split()).run():
+        typer.echo(printable(f"{outcome.status:<7}  {outcome.part}, {outcome.check}: {outcome.detail}"))
+        counts[outcome.status] += 1
+    totals = ", ".join(f"{counts[status]} {status}" for status in ("passed", "failed", "not run"))
+    typer.echo(f"{totals}. Wrote {out / SUMMARY}, and each part's output in {out / 'logs'}.")
+    if counts["failed"]:
+        raise typer.Exit(1)
 
 
 def _counts(option: str, text: str) -> tuple[int, ...]:

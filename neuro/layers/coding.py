@@ -41,7 +41,10 @@ class PoissonEncoder(DirectEncoder):
 
     def forward(self, x: Tensor, generator: torch.Generator | None = None) -> Tensor:
         chances = super().forward(x)
-        return (torch.rand(chances.shape, generator=generator, device=x.device) < chances).to(x.dtype)
+        # A generator draws only on its own device.
+        device = generator.device if generator else x.device
+        draws = torch.rand(chances.shape, generator=generator, device=device)
+        return (draws.to(x.device) < chances).to(x.dtype)
 
 
 class LatencyEncoder(DirectEncoder):

@@ -1,1 +1,1 @@
-"""Times an experiment's source model on this machine, for use as a baseline."""
+"""Times an experiment's source model on this machine, for use as a baseline, and checks a GPU."""

@@ -1,5 +1,6 @@
 """Times a model at each shape on one device."""
 
+import math
 import platform
 import re
 import time
@@ -12,14 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from neuro.conversion.calls import plain_attention
 from neuro.errors import InputError, first_line
-from neuro.experiment.data import Dataset
 from neuro.experiment.measuring import meters, runtimes
 from neuro.experiment.measuring.plan import TimingPlan
 from neuro.experiment.measuring.source import Samples, streamline, weights
-from neuro.experiment.models.source import Source
 
 _WARM_UP = 0.3  # of the time that is measured, for clocks and power to settle
 _WORTH_A_LARGER_BATCH = 1.05
@@ -59,10 +59,14 @@ class Machine:
         samples: Samples,
         lengths: Sequence[int],
         announce: Callable[[str], None],
+        deadline: float = math.inf,
     ) -> Iterator[Row]:
-        """Time each batch at every length, until one fails or, unless batches were named, gains run out."""
+        """Time each batch at every length, until one fails, time is up or, by default, gains run out."""
         throughput = 0.0  # at the last batch size, in samples a second
         for batch in self.plan.sizes:
+            if throughput and time.monotonic() > deadline:
+                self.endings.append(f"Time ran out before batch {batch}.")
+                return
             rows = []
             for length in sorted(lengths, reverse=True):  # the compiler tunes for the first shape it sees
                 announce(f"{type(runtime).__name__.lower()} {phase}, batch {batch}, length {length}")
@@ -106,31 +110,35 @@ class Machine:
 
 
 def time_model(
-    title: str, source: Source, dataset: Dataset, plan: TimingPlan, announce: Callable[[str], None]
+    title: str, module: nn.Module, samples: Samples, plan: TimingPlan, announce: Callable[[str], None]
 ) -> dict[str, Any]:
     """Time a model as planned, and return the content of the measurement's file."""
-    machine, samples = Machine(plan), Samples.of(dataset, source)
+    machine = Machine(plan)
     if plan.lengths and samples.are_images:
         raise InputError("--lengths: an image has as many tokens as patches. Leave it out.")
     lengths = sorted(set(plan.lengths)) or samples.lengths
-    module, timings, methods = source.module.eval().to(machine.device, torch.float32), [], {}
+    module, timings, methods = module.eval().to(machine.device, torch.float32), [], {}
     with torch.no_grad(), plain_attention():
         probe = samples.batch(1, lengths[-1], machine.device, torch.float32)
         streamline(module, probe)
         counted = weights(module, probe)
         module.to(machine.dtype)
         idle_w = machine.idle_w()
-        for name in dict.fromkeys(plan.runtimes):
-            runtime = runtimes.RUNTIMES[name](module, machine.device)
-            for phase in ("prefill", "decode")[: 1 + plan.decode]:
-                rows = machine.timings(runtime, phase, samples, lengths, announce)
+        names, phases = dict.fromkeys(plan.runtimes), ("prefill", "decode")[: 1 + plan.decode]
+        deadlines = _even_deadlines(plan.deadline, len(names) * len(phases))
+        for name in names:
+            runtime = runtimes.Eager(module, machine.device)
+            if name == "fused":
+                runtime = runtimes.Fused(module, machine.device, plan.compiles)
+            for phase in phases:
+                rows = machine.timings(runtime, phase, samples, lengths, announce, next(deadlines))
                 timings += [{"phase": phase, "runtime": name} | row for row in rows]
             methods[name] = runtime.method
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("neuro-sim", "torch", "transformers"))
     threads = "" if machine.is_gpu else f" with {torch.get_num_threads()} threads"
     meter = machine.meter
-    energy = f"Energy is not measured: {meter}" if isinstance(meter, str) else f"Energy is from {meter.name}"
+    energy = meters.UNMETERED + meter if isinstance(meter, str) else f"Energy is from {meter.name}"
     description = (
         f"Timed on {machine.name}{threads} on {datetime.now(UTC):%Y-%m-%d} ({versions}), for "
         f"{plan.seconds:g} s at each shape. {energy}. The embedding look-up is included, and the tokeniser "
@@ -150,6 +158,13 @@ def time_model(
         **({} if idle_w is None else {"idle_w": {"value": _rounded(idle_w), **idle}}),
         "timings": timings,
     }
+
+
+def _even_deadlines(last: float, count: int) -> Iterator[float]:
+    """Yield a deadline for each of `count` tasks as it starts, at an even share of the time that is left."""
+    for waiting in range(count, 0, -1):
+        now = time.monotonic()
+        yield now + (last - now) / waiting
 
 
 def _rounded(value: float) -> float:

@@ -6,7 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
@@ -23,6 +23,9 @@ from neuro.files.document import MAX_BYTES
 from neuro.files.guard import OutputFile, head
 from neuro.files.unicode import valid
 
+if TYPE_CHECKING:
+    from neuro.experiment.measuring.source import Samples
+
 _SEAL = b"# SHA-256 of the lines below, as measured: "
 
 
@@ -36,7 +39,7 @@ def measure(
         raise experiment.error("model.source", problem)
     if model.model.layers:
         raise experiment.error("model.layers", "only a whole model can be measured. Remove layers.")
-    output = OutputFile(out, "a measurement as measure wrote it", _is_as_measured)
+    output = output_file(out)
     output.require_replaceable()
     dataset = data.read_section(experiment, "data")
     announce("loading the model")
@@ -49,9 +52,28 @@ def measure(
     if plan.decode and not getattr(source.module, "can_generate", bool)():
         raise InputError(f"--decode: {model.title} is not a Hugging Face language model. Leave it out.")
     with warnings.catch_warnings(action="ignore"):
-        from neuro.experiment.measuring.machine import time_model
+        from neuro.experiment.measuring.source import Samples
 
-        content = valid(time_model(model.title, source, dataset, plan, announce))
+        return record(model.title, source.module, Samples.of(dataset, source), plan, output, announce)
+
+
+def output_file(path: Path) -> OutputFile:
+    """A measurement's file, which replaces only an earlier measurement that nobody has edited."""
+    return OutputFile(path, "a measurement as measure wrote it", _is_as_measured)
+
+
+def record(
+    title: str,
+    module: Any,
+    samples: "Samples",
+    plan: TimingPlan,
+    output: OutputFile,
+    announce: Callable[[str], None],
+) -> Measurement:
+    """Time a torch module on some samples, and write the result to `output`."""
+    from neuro.experiment.measuring.machine import time_model
+
+    content = valid(time_model(title, module, samples, plan, announce))
     measurement = Measurement.model_validate(content)
     _write(content, output)
     return measurement

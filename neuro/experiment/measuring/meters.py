@@ -11,6 +11,7 @@ from typing import TypeVar
 from neuro.errors import InputError, first_line
 
 POWERCAP = Path("/sys/class/powercap")
+UNMETERED = "Energy is not measured: "  # in a measurement's description, before the reason
 _POLL_S, _PATIENCE_S, _ENOUGH_MOVES = 0.01, 3.0, 8
 
 T = TypeVar("T")

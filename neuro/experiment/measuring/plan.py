@@ -1,5 +1,6 @@
 """What to measure, checked before anything is loaded."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -10,7 +11,12 @@ _MAX_SHAPES = 96  # four timings of each keep a file within what can be read bac
 
 @dataclass(frozen=True)
 class TimingPlan:
-    """The shapes to time. By default `lengths` come from the data, and `batches` grow to fill the device."""
+    """The shapes to time. By default `lengths` come from the data, and `batches` grow to fill the device.
+
+    Attributes:
+        compiles: Whether the fused runtime tries `torch.compile`.
+        deadline: The `time.monotonic()` by which to end. Larger batches are left out to meet it.
+    """
 
     device: str | None = None
     runtimes: tuple[str, ...] = ("fused", "eager")
@@ -19,6 +25,8 @@ class TimingPlan:
     seconds: float = 1.0
     decode: bool = False
     note: str = ""
+    compiles: bool = True
+    deadline: float = math.inf
 
     def __post_init__(self) -> None:
         if self.device is not None and not re.fullmatch(r"cpu|cuda(:\d+)?", self.device):

@@ -59,15 +59,17 @@ class Fused(Eager):
     A model that cannot be compiled or captured goes without, and `method` says so.
     """
 
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
+    def __init__(self, module: nn.Module, device: torch.device, compiles: bool = True) -> None:
         super().__init__(module, device)
         torch.compiler.reset()
-        self._compiled: Any = torch.compile(module, dynamic=True)
+        self._compiled: Any = torch.compile(module, dynamic=True) if compiles else None
         self._failures: dict[str, str] = {}
 
     @property
     def method(self) -> str:
         words = "PyTorch, with torch.compile where that is faster"
+        if self._compiled is None:
+            words = "PyTorch, without torch.compile"
         if self.device.type == "cuda":
             words += ", replayed as a CUDA graph"
         return words + "".join(f"; {what} failed ({why})" for what, why in self._failures.items())
@@ -81,7 +83,8 @@ class Fused(Eager):
         # Frozen weights let Q, K and V become one product.
         with inductor.patch(freezing=True), dynamo.patch(recompile_limit=_RECOMPILES):
             compiled = partial(call.first_output, self._compiled)
-            if "compiling" not in self._failures and self._tried("compiling", compiled) is not None:
+            may_compile = self._compiled is not None and "compiling" not in self._failures
+            if may_compile and self._tried("compiling", compiled) is not None:
                 works.append(compiled)
             if self.device.type == "cuda":
                 works = [self._tried("capture", partial(_graph, work)) or work for work in works]
@@ -106,6 +109,3 @@ def _graph(work: Work) -> Work:
         with torch.cuda.graph(graph, stream=stream):
             work()
     return lambda inputs=work: graph.replay()  # type: ignore[misc]  # the inputs must outlive the graph
-
-
-RUNTIMES = {"fused": Fused, "eager": Eager}
