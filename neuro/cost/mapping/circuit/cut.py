@@ -8,7 +8,7 @@ from scipy import sparse
 
 from neuro.cost.devices import Chip
 from neuro.cost.mapping.circuit import synapse_tables
-from neuro.cost.mapping.circuit.synapse_tables import CoreTable
+from neuro.cost.mapping.circuit.synapse_tables import Census, CoreTable
 from neuro.cost.mapping.tiling import WORD_BYTES, Tiling, misfit
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
@@ -26,8 +26,7 @@ class Cut:
     Attributes:
         weight_bytes: The room for one weight.
         arriving: The projections into the population.
-        tables: The synapses of each source neuron on each core, for each of those projections.
-        by_source: The sum of those tables for each source.
+        sources: Those projections by their source.
     """
 
     def __init__(self, circuit: Circuit, population: Neurons, tiling: Tiling, weight_bytes: float) -> None:
@@ -35,28 +34,44 @@ class Cut:
         self.weight_bytes = weight_bytes
         self.slices, self.parts, self.copies = tiling.slices, tiling.parts, tiling.copies
         self.arriving = circuit.into(population.name)
-        self.tables = {p.name: synapse_tables.by_source(circuit, p, tiling) for p in self.arriving}
-        self.by_source: dict[str, CoreTable] = {}
-        self._neurons = neurons = np.repeat(np.diff(tiling.edges), tiling.parts)
-        synapse_bytes = np.zeros(tiling.cores)
+        self.sources: dict[str, tuple[Synapses, ...]] = {}
         for projection in self.arriving:
-            table, earlier = self.tables[projection.name], self.by_source.get(projection.source)
-            self.by_source[projection.source] = table if earlier is None else earlier + table
-            synapse_bytes += self._synapse_bytes(projection, table)
+            self.sources[projection.source] = (*self.sources.get(projection.source, ()), projection)
+        self._tables: dict[tuple[Synapses, ...], CoreTable] = {}
+        self._censuses: dict[tuple[Synapses, ...], Census] = {}
+        for together in self.sources.values():
+            apart = {p: synapse_tables.census(circuit, [p], tiling) for p in together}
+            self._censuses |= {(projection,): counted for projection, counted in apart.items()}
+            self._censuses[together] = synapse_tables.joint_census(circuit, apart, tiling)
+        self._neurons = neurons = np.repeat(np.diff(tiling.edges), tiling.parts)
+        synapse_bytes = sum(map(self._synapse_bytes, self.arriving), np.zeros(tiling.cores))
         self._needs = {
             "core_neurons": neurons,
             "core_synapse_bytes": synapse_bytes,
             "core_memory_bytes": synapse_bytes + neurons * self.neuron_bytes(),
-            "core_axons_in": sum(map(self._axons_in, self.by_source), 0 * neurons),
+            "core_axons_in": sum(map(self._axons_in, self.sources), 0 * neurons),
         }
 
     def with_tiling(self, tiling: Tiling) -> "Cut":
         return Cut(self.circuit, self.population, tiling, self.weight_bytes)
 
+    def table(self, *projections: Synapses) -> CoreTable:
+        """The synapses of each source neuron on each core, in one projection or in all of one source's."""
+        if projections not in self._tables:
+            counted = self._censuses[projections]
+            self._tables[projections] = synapse_tables.by_source(
+                self.circuit, projections, self.tiling, counted
+            )
+        return self._tables[projections]
+
+    def by_source(self, source: str) -> CoreTable:
+        """The synapses of each of a source's neurons on each core."""
+        return self.table(*self.sources[source])
+
     def excess(self, chip: Chip, targets: Iterable["Cut"]) -> tuple[str, int] | None:
         """The limit that a core passes by most, if any, and the core's need. Axons must reach `targets`."""
         name = self.population.name
-        leaving = [cut._axons_from(name, self.tiling) for cut in targets if name in cut.by_source]
+        leaving = [cut._axons_from(name, self.tiling) for cut in targets if name in cut.sources]
         needs = self._needs | {"core_axons_out": np.sum([np.zeros(self.tiling.slices), *leaving], axis=0)}
         resource = max(needs, key=lambda resource: needs[resource].max() / chip.limit(resource))
         need = int(needs[resource].max())
@@ -77,66 +92,68 @@ class Cut:
         That is an index for each where a core keeps a list, and the zeros where it keeps a full block.
         A window's kernel needs neither.
         """
-        total = 0
-        for projection in self.arriving:
-            if projection.source == source and not projection.window:
-                table, each = self.tables[projection.name], bytes_each(projection, self.weight_bytes)
-                in_list, in_block = self._forms(table, each)
-                is_list = in_list < in_block
-                total += table @ np.where(is_list, _INDEX_BYTES, -each)
-                total += table.sign() @ np.where(is_list, 0, self._neurons * each)
-        return np.asarray(total + np.zeros(self.circuit.sources[source].size, np.int32))
+        total = np.zeros(self.circuit.sources[source].size)
+        for projection in (p for p in self.sources[source] if not p.window):
+            each, is_list = bytes_each(projection, self.weight_bytes), self._is_list(projection)
+            if is_list.all():
+                total += _INDEX_BYTES * projection.wiring.fan_out
+            else:
+                total += self.table(projection) @ np.where(is_list, _INDEX_BYTES, -each)
+                total += self.table(projection).sign() @ np.where(is_list, 0, self._neurons * each)
+        return total
 
     def in_lists(self, source: str) -> CoreTable:
         """The synapses of each of a source's neurons that each core keeps in a list, and not in a block."""
-        listed = []
-        for projection in self.arriving:
-            if projection.source == source and not projection.window:
-                table = self.tables[projection.name]
-                in_list, in_block = self._forms(table, bytes_each(projection, self.weight_bytes))
-                if (is_list := in_list < in_block).any():  # a large table is not copied if it need not be
-                    listed.append(table if is_list[in_list > 0].all() else CoreTable(table * is_list))
-        return (
-            sum(listed[1:], listed[0]) if listed else CoreTable(self.by_source[source].shape, dtype=np.int32)
-        )
+        forms = {p: self._is_list(p) & (p.window is None) for p in self.sources[source]}
+        if all(is_list.all() for is_list in forms.values()):
+            return self.by_source(source)  # a large table is not copied if it need not be
+        total = CoreTable((self.circuit.sources[source].size, self.tiling.cores), dtype=np.int32)
+        for projection, is_list in forms.items():
+            if self._censuses[projection,].synapses[is_list].any():
+                total = total + CoreTable(self.table(projection) * is_list)
+        return total
 
-    def _forms(self, table: CoreTable, each: float) -> list[Array]:
-        """The bytes that synapses take on each core, as a list and as a full block."""
-        return [table.sum(axis=0) * (each + _INDEX_BYTES), self._reaching(table) * self._neurons * each]
+    def _is_list(self, projection: Synapses) -> Array:
+        """Whether each core keeps a projection's synapses in a list. An empty one takes no room."""
+        in_list, in_block = self._forms(projection)
+        return np.asarray((in_list < in_block) | (in_list == 0))
+
+    def _forms(self, projection: Synapses) -> list[Array]:
+        """The bytes that a projection's synapses take on each core, as a list and as a full block."""
+        counted, each = self._censuses[projection,], bytes_each(projection, self.weight_bytes)
+        return [counted.synapses * (each + _INDEX_BYTES), counted.axons * self._neurons * each]
 
     def _positions(self, source: str) -> int | None:
-        if all(p.window for p in self.arriving if p.source == source):
+        if all(p.window for p in self.sources[source]):
             return prod(self.circuit.sources[source].shape[1:])
         return None
 
     def _axons_in(self, source: str) -> Array:
-        table = self.by_source[source]
         if positions := self._positions(source):
+            table = self.by_source(source)
             table = _merged(table, np.arange(table.shape[0]) % positions)
-        return self._reaching(table)
+            return np.bincount(table.indices, minlength=self.tiling.cores)
+        return self._censuses[self.sources[source]].axons
 
     def _axons_from(self, source: str, tiling: Tiling) -> Array:
         """The outgoing axons that each of a source's slices needs to reach this population."""
-        table, slices = self.by_source[source], tiling.slice_of
+        cores, slices = self._censuses[self.sources[source]].cores, tiling.slice_of
         if positions := self._positions(source):
             places = slices * np.int64(positions) + np.arange(len(slices)) % positions
             shared, rows = np.unique(places, return_inverse=True)
-            table, slices = _merged(table, rows), shared // positions
-        return np.bincount(slices, np.diff(table.indptr), tiling.slices)
+            cores, slices = np.diff(_merged(self.by_source(source), rows).indptr), shared // positions
+        return np.bincount(slices, cores, tiling.slices)
 
-    def _reaching(self, table: CoreTable) -> Array:
-        return np.bincount(table.indices, minlength=self.tiling.cores)
-
-    def _synapse_bytes(self, projection: Synapses, table: CoreTable) -> Array:
+    def _synapse_bytes(self, projection: Synapses) -> Array:
         """The bytes of a projection on each core: the least of a list, a full block and a shared kernel."""
-        rule, options = projection.plasticity, self._forms(table, bytes_each(projection, self.weight_bytes))
+        rule, options = projection.plasticity, self._forms(projection)
         if window := projection.window:
             channels = len(window.kernel)
             held = np.unique(self.tiling.slice_of.reshape(channels, -1) * channels + np.c_[:channels])
             kernels = np.repeat(np.bincount(held // channels), self.tiling.parts)
             options.append(kernels * window.kernel[0].size * self.weight_bytes)
         traces = sum(variable.home == "axon" for variable in rule.variables) if rule else 0
-        return np.asarray(np.min(options, axis=0) + traces * self._reaching(table))
+        return np.asarray(np.min(options, axis=0) + traces * self._censuses[projection,].axons)
 
 
 def _merged(table: CoreTable, rows: Array) -> CoreTable:

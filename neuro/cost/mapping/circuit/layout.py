@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from neuro.cost.devices import Chip
 from neuro.cost.mapping import huffman
@@ -17,6 +16,7 @@ from neuro.cost.mapping.layout import SUM_BITS, Layout
 from neuro.cost.mapping.options import MappingOptions
 from neuro.cost.mapping.placement import Flows
 from neuro.cost.traffic import Fanout, SpikeJobs, SpikeMessages
+from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.plasticity import Event, Plasticity
@@ -66,9 +66,9 @@ class CircuitLayout(Layout):
         self.coded = options.messages == "huffman"
         self.homes = {name: tiling.homes[tiling.slice_of] for name, tiling in tilings.items()}
         self.homes |= {source.name: np.full(source.size, self.cores) for source in circuit.inputs}
-        pairs = [(source, name) for name, cut in cuts.items() for source in cut.by_source]
+        pairs = [(source, name) for name, cut in cuts.items() for source in cut.sources]
         self.index_bytes = {(source, name): cuts[name].index_bytes(source) for source, name in pairs}
-        self.synops = {(s, name): self._jobs("synop", name, cuts[name].by_source[s]) for s, name in pairs}
+        self.synops = {(s, name): self._jobs("synop", name, cuts[name].by_source(s)) for s, name in pairs}
         listed = pairs if chip.energy.scatter_pj else []
         self.scatters = {(s, name): self._jobs("scatter", name, cuts[name].in_lists(s)) for s, name in listed}
         self.messages: dict[tuple[str, str], SpikeMessages] = {}
@@ -91,12 +91,13 @@ class CircuitLayout(Layout):
         return jobs, sent
 
     def _jobs(self, kind: str, target: str, table: CoreTable) -> SpikeJobs:
-        amounts = table.data.astype(np.int32, copy=False)
-        return SpikeJobs(kind, self.tilings[target].first_core, *_rows_of(table), amounts, table.sum(axis=1))
+        (starts, cores), amounts = _rows_of(table), table.data.astype(np.int32, copy=False)
+        totals = _row_sums(starts, amounts)
+        return SpikeJobs(kind, self.tilings[target].first_core, starts, cores, amounts, totals)
 
     def _connect(self, cut: Cut, chip: Chip, spikes: dict[str, Array]) -> None:
         """Send a spike to each core where it has or modulates synapses. Each core has a Huffman table."""
-        target, tables = cut.population.name, dict(cut.by_source)
+        target, tables = cut.population.name, {source: cut.by_source(source) for source in cut.sources}
         for updates in self.learning:
             if updates.target == target and updates.modulation:
                 source, table = updates.modulation
@@ -126,19 +127,18 @@ class CircuitLayout(Layout):
         sent = [(spikes[source], messages) for (source, _), messages in self.messages.items()]
         sent += [(np.full(len(sums.fanout.sources), ticks), sums) for sums in self.partial_sums.values()]
         for events, (_, fanout, bits) in sent:
-            sources, entries = fanout.sources, len(fanout.receivers)
-            table = np.broadcast_to(bits, entries), fanout.receivers.view(np.int32), fanout.starts
-            by_sender = CoreTable(table, (len(sources), self.cores))
-            in_order = np.argsort(sources, kind="stable")
-            for senders in np.array_split(in_order, entries // _ENTRIES_AT_ONCE + 1):
-                cores, rows = np.unique(sources[senders], return_inverse=True)
-                places = rows, np.arange(len(rows))
-                by_core = sparse.csr_array((events[senders] * 1.0, places), (len(cores), len(rows)))
-                pairs = (by_core @ by_sender[senders]).tocoo()
-                yield Flows(cores[pairs.row], pairs.col + fanout.first_core, pairs.data)
+            in_order = np.argsort(fanout.sources, kind="stable")
+            rows = fanout.sources, fanout.starts, fanout.receivers, fanout.first_core
+            for senders in np.array_split(in_order, len(fanout.receivers) // _ENTRIES_AT_ONCE + 1):
+                room = int(fanout.deliveries[senders].sum()) + 1
+                flows = Flows(np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room))
+                count = _add_up_flows(
+                    senders, events[senders] * 1.0, rows, bits, np.zeros(self.cores), *flows
+                )
+                yield Flows(*(column[:count].copy() for column in flows))
 
     def _updates(self, cut: Cut, projection: Synapses) -> RuleUpdates:
-        circuit, rule, by_source = cut.circuit, projection.plasticity, cut.tables[projection.name]
+        circuit, rule, by_source = cut.circuit, projection.plasticity, cut.table(projection)
         target, tiling, modulation = projection.target, self.tilings[projection.target], None
         assert rule is not None
         by_target = synapse_tables.by_target(circuit, projection, tiling)
@@ -165,3 +165,43 @@ def _rows_of(table: CoreTable) -> tuple[Array, Array]:
     """A table's row starts and columns, always in the same types, so that each kernel is compiled once."""
     columns = table.indices.astype(np.int32, copy=False).view(np.uint32)
     return table.indptr.astype(np.int64, copy=False), columns
+
+
+@kernel
+def _row_sums(starts: Array, amounts: Array) -> Array:
+    sums = np.empty(len(starts) - 1, np.int64)
+    for row in range(len(sums)):
+        total = 0
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += amounts[entry]
+        sums[row] = total
+    return sums
+
+
+@kernel
+def _add_up_flows(
+    senders: Array,
+    events: Array,
+    rows: Any,
+    bits: Array,
+    waiting: Array,
+    sources: Array,
+    receivers: Array,
+    sums: Array,
+) -> int:
+    """Fill in the bits from each core to each other, and count the pairs. A core's senders follow each other."""
+    homes, starts, cores, first_core = rows
+    varies, first, end = np.uint64(len(bits) > 1), np.uint64(0), np.uint64(0)
+    for index, sender in enumerate(senders):
+        if number := events[index]:
+            for entry in range(np.uint64(starts[sender]), np.uint64(starts[sender + 1])):
+                core = receivers[end] = cores[entry]
+                end += np.uint64(waiting[core] == 0)
+                waiting[core] += number * bits[entry * varies]
+        if index + 1 == len(senders) or homes[senders[index + 1]] != homes[sender]:
+            for flow in range(first, end):
+                core = np.uint32(receivers[flow])
+                sources[flow], receivers[flow], sums[flow] = homes[sender], first_core + core, waiting[core]
+                waiting[core] = 0
+            first = end
+    return int(end)

@@ -53,7 +53,7 @@ def balanced(
         tiling, arriving = cut.tiling, cut.arriving
         if tiling.slices == 1 or constraints[name].block or not arriving:
             continue
-        loads = sum(synapse_tables.arrivals(projection, spikes[projection.source]) for projection in arriving)
+        loads = sum(synapse_tables.arrivals(cut.circuit, p, spikes[p.source]) for p in arriving)
         by_slice = np.bincount(tiling.slice_of, loads)
         if by_slice.max() <= _WORTH_BALANCING * by_slice.mean():
             continue
@@ -63,7 +63,7 @@ def balanced(
             moved = replace(tiling, edges=edges)
             if np.bincount(moved.slice_of, loads).max() < by_slice.max():
                 trial = cuts | {name: cut.with_tiling(moved)}
-                touched = {name} | (cut.by_source.keys() & cuts.keys())
+                touched = {name} | (cut.sources.keys() & cuts.keys())
                 if not any(trial[other].excess(chip, trial.values()) for other in touched):
                     cuts = trial
                     break
@@ -123,7 +123,7 @@ def _fewest_parts(circuit: Circuit, population: Neurons, chip: Chip) -> int:
     """The parts that the neuron with the most synapses needs, if its inputs are evenly spread."""
     synapses, size = np.zeros(population.size), np.zeros(population.size)
     for projection in circuit.into(population.name):
-        arriving = synapse_tables.arrivals(projection)
+        arriving = synapse_tables.fan_in(circuit, projection)
         synapses, size = (
             synapses + arriving,
             size + arriving * bytes_each(projection, chip.stored_bits(8) / 8),

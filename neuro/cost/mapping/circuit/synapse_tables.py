@@ -1,7 +1,12 @@
-"""Which cores each source neuron has synapses on, and how many."""
+"""Which cores each source neuron has synapses on, and how many.
 
-from collections.abc import Iterator
-from typing import TypeAlias
+Why it is fast: most cuts that are tried do not fit, which a `Census` shows without writing anything for a
+synapse. A table is made only where it is needed, at its final size. Nothing is sorted, and nothing branches.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +16,23 @@ from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.synapses import Synapses
+from neuro.network.circuit.wiring import PIECE
 
 CoreTable: TypeAlias = sparse.csr_array  # [neurons, the cores of one population]
+
+
+class Census(NamedTuple):
+    """How the synapses from one source lie on a population's cores.
+
+    Attributes:
+        synapses: The number on each core.
+        axons: The number of the source's neurons that reach each core.
+        cores: The number of cores that each of the source's neurons reaches.
+    """
+
+    synapses: Array
+    axons: Array
+    cores: Array
 
 
 def first_inputs(circuit: Circuit, target: str) -> tuple[dict[str, int], int]:
@@ -22,63 +42,133 @@ def first_inputs(circuit: Circuit, target: str) -> tuple[dict[str, int], int]:
     return dict(zip(sources, edges, strict=False)), max(edges[-1], 1)
 
 
-def by_source(circuit: Circuit, projection: Synapses, tiling: Tiling) -> CoreTable:
-    homes, rows = tiling.slice_of * np.int32(tiling.parts), []
-    for parts, starts, targets in _pieces(circuit, projection, tiling):
-        ends = np.zeros(len(starts), np.int32)
-        cores, counts = np.empty((2, min(len(targets), len(parts) * tiling.slices) + 1), np.int32)
-        _count(starts, targets, homes, parts, np.zeros(tiling.cores, np.int32), (ends, cores, counts))
-        used = slice(ends[-1])
-        rows.append(CoreTable((counts[used].copy(), cores[used].copy(), ends), (len(parts), tiling.cores)))
-    return rows[0] if len(rows) == 1 else sparse.vstack(rows, format="csr")
+def census(circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling) -> Census:
+    """Count the synapses of some projections that have the same source and target."""
+    homes, by_core = _homes(tiling), np.zeros((tiling.cores, 3), np.int64)
+    cores = np.zeros(projections[0].wiring.shape[1], np.int32)
+    for first, parts, starts, targets in _pieces(circuit, projections, tiling):
+        _count(first, parts, starts, targets, homes, by_core, cores)
+    return Census(by_core[:, 0].copy(), by_core[:, 1].copy(), cores)
+
+
+def joint_census(circuit: Circuit, apart: dict[Synapses, Census], tiling: Tiling) -> Census:
+    """The census of several projections. It is the sum of theirs unless a neuron has synapses in two."""
+    if np.sum([counted.cores > 0 for counted in apart.values()], axis=0).max() > 1:
+        return census(circuit, list(apart), tiling)
+    return Census(*map(sum, zip(*apart.values(), strict=True)))  # type: ignore[arg-type]
+
+
+def by_source(
+    circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling, counted: Census
+) -> CoreTable:
+    """The table of some projections that have the same source and target, from their census."""
+    entries = int(counted.cores.sum(dtype=np.int64))
+    rows = np.append(0, np.cumsum(counted.cores, dtype=np.int64))
+    cores, counts = np.empty(entries, np.int32), np.zeros(entries, np.int32)
+    homes, places = _homes(tiling), np.full(tiling.cores, -1)
+    for first, parts, starts, targets in _pieces(circuit, projections, tiling):
+        _fill(rows[first:], parts, starts, targets, homes, places, cores, counts)
+    rows = rows.astype(np.int32) if entries < 2**31 else rows  # or SciPy would widen the cores too
+    return CoreTable((counts, cores, rows), (len(counted.cores), tiling.cores))
 
 
 def by_target(circuit: Circuit, projection: Synapses, tiling: Tiling) -> CoreTable:
     counts = np.zeros(len(tiling.slice_of) * tiling.parts, np.int32)
-    for parts, starts, targets in _pieces(circuit, projection, tiling):
-        places = targets * np.int64(tiling.parts) + np.repeat(parts, np.diff(starts))
+    for _, parts, starts, targets in _pieces(circuit, [projection], tiling):
+        places = targets.astype(np.int64) * tiling.parts + np.repeat(parts, np.diff(starts))
         counts += np.bincount(places, minlength=len(counts))
     neurons, parts = np.divmod(used := np.flatnonzero(counts), tiling.parts)
     cores = tiling.slice_of[neurons] * tiling.parts + parts
     return CoreTable((counts[used], (neurons, cores)), (len(tiling.slice_of), tiling.cores))
 
 
-def arrivals(projection: Synapses, spikes: Array | None = None) -> Array:
-    """The synaptic operations of each target, for so many spikes of each source. By default, for one."""
+def fan_in(circuit: Circuit, projection: Synapses) -> Array:
+    """The number of synapses of each target."""
+    ones = np.ones(projection.wiring.shape[1])
+    return circuit.derived(("fan in", projection.name), lambda: _arrivals(projection, ones).astype(np.int32))
+
+
+def arrivals(circuit: Circuit, projection: Synapses, spikes: Array) -> Array:
+    """The synaptic operations of each target, for so many spikes of each source."""
+    if spikes.min() == spikes.max():
+        return np.asarray(fan_in(circuit, projection) * float(spikes[0]))
+    return _arrivals(projection, spikes.astype(np.float64))
+
+
+def _arrivals(projection: Synapses, spikes: Array) -> Array:
     totals = np.zeros(projection.wiring.shape[0])
-    weights = np.ones(projection.wiring.shape[1]) if spikes is None else spikes.astype(np.float64)
     for first, starts, targets in projection.wiring.pieces():
-        _arrive(starts, targets, weights[first:], totals)
+        _arrive(starts, targets.view(np.uint32), spikes[first:], totals)
     return totals
 
 
-def _pieces(circuit: Circuit, projection: Synapses, tiling: Tiling) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield the pieces of a projection's wiring, with the part that each source belongs to."""
-    offset = first_inputs(circuit, projection.target)[0][projection.source]
-    for first, starts, targets in projection.wiring.pieces():
-        yield tiling.part(offset + first + np.arange(len(starts) - 1)), starts, targets
+def _homes(tiling: Tiling) -> Array:
+    """The first core of each neuron's slice. Kernels index with unsigned numbers, which need no check."""
+    return np.asarray(tiling.slice_of * np.int32(tiling.parts)).view(np.uint32)
+
+
+def _pieces(
+    circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling
+) -> Iterator[tuple[int, Array, Array, Array]]:
+    """Yield chunks of whole sources: the first, each one's part and first synapse, and the targets."""
+    offset = first_inputs(circuit, projections[0].target)[0][projections[0].source]
+    wirings = [projection.wiring for projection in projections]
+    starts = np.sum([wiring.source_starts for wiring in wirings], axis=0)
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], PIECE))
+    for first, end in pairwise(sorted({0, *cuts.tolist(), len(starts) - 1})):
+        lists = [wiring.targets_of(slice(*wiring.first_axons[[first, end]])) for wiring in wirings]
+        targets = max(lists, key=len)
+        if len(targets) < starts[end] - starts[first]:
+            sources = [np.repeat(np.arange(end - first), wiring.fan_out[first:end]) for wiring in wirings]
+            targets = np.concatenate(lists)[np.argsort(np.concatenate(sources), kind="stable")]
+        parts = tiling.part(offset + np.arange(first, end)).astype(np.uint32)
+        yield first, parts, starts[first : end + 1] - starts[first], targets.view(np.uint32)
 
 
 @kernel
 def _count(
-    starts: Array, targets: Array, homes: Array, parts: Array, seen: Array, table: tuple[Array, Array, Array]
+    first: int, parts: Array, starts: Array, targets: Array, homes: Array, by_core: Array, cores: Array
 ) -> None:
-    """Fill a table's rows. It is fast since nothing is sorted, and a core joins a row with no branch."""
-    ends, cores, counts = table
+    """Add to each core's synapses and axons. Its third number is one more than the source that it saw last."""
     for source in range(len(parts)):
-        end = ends[source]
-        for synapse in range(starts[source], starts[source + 1]):
-            core = homes[targets[synapse]] + parts[source]
-            cores[end] = core
-            end += seen[core] == 0
-            seen[core] += 1
-        for entry in range(ends[source], end):
-            counts[entry], seen[cores[entry]] = seen[cores[entry]], 0
-        ends[source + 1] = end
+        mark, part, reached = first + source + 1, parts[source], 0
+        for synapse in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):
+            core = homes[targets[synapse]] + part
+            is_new = by_core[core, 2] != mark
+            by_core[core, 0] += 1
+            by_core[core, 1] += is_new
+            by_core[core, 2] = mark
+            reached += is_new
+        cores[first + source] = reached
+
+
+@kernel
+def _fill(
+    rows: Array,
+    parts: Array,
+    starts: Array,
+    targets: Array,
+    homes: Array,
+    places: Array,
+    cores: Array,
+    counts: Array,
+) -> None:
+    """Fill a table's rows. `places` has each core's latest entry, which is in this row or an earlier one."""
+    for source in range(len(parts)):
+        first = end = rows[source]
+        part = parts[source]
+        for synapse in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):
+            core = homes[targets[synapse]] + part
+            is_new = places[core] < first
+            place = places[core] = end if is_new else places[core]
+            cores[np.uint64(place)] = core
+            counts[np.uint64(place)] += 1
+            end += is_new
 
 
 @kernel
 def _arrive(starts: Array, targets: Array, spikes: Array, totals: Array) -> None:
     for source in range(len(starts) - 1):
-        for synapse in range(starts[source], starts[source + 1]):
-            totals[targets[synapse]] += spikes[source]
+        each = spikes[source]
+        for synapse in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):
+            totals[targets[synapse]] += each
