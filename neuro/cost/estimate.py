@@ -72,7 +72,7 @@ def on_chip(
     layout = form.layout(chip, options, run if guides_itself else guide)
     if isinstance(run, Sketch):
         return _sketch_on_chip(run, layout, model, threads)
-    ledger = model.price(form.count(layout, run, model, threads))
+    ledger = form.price(layout, run, model, threads)
     return _only_with(ledger, ledger.placement) if guides_itself else ledger
 
 

@@ -39,16 +39,16 @@ class RouterGrid(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Routes:
-    """How the events of some senders cross the mesh. Each delivery has one leg, along a row and a column.
+    """How the events of some senders cross the mesh. Each delivery goes along a row and then a column.
 
     Attributes:
         messages: The number that each sender puts on the mesh for one event.
-        forks: `[deliveries, 2]`: the router where each leg starts. If empty, all start at the sender.
+        is_tree: Whether a link carries an event once, however many of its deliveries cross it.
         links: The cache of `routers.link_tables`.
     """
 
     messages: Array
-    forks: Array = field(default_factory=lambda: np.zeros((0, 2), np.int32))
+    is_tree: bool = False
     links: dict[int, tuple[slice, Array]] = field(default_factory=dict)
 
 

@@ -214,6 +214,7 @@ class Trigger(NamedTuple):
     Attributes:
         population: The population or input in whose ticks the events happen.
         in_unison: Whether each event stands for one of every sender.
+        entering, leaving: The words that each event puts on the link from the host, and on that to it.
     """
 
     population: str
@@ -221,21 +222,32 @@ class Trigger(NamedTuple):
     jobs: Sequence[SpikeJobs] = ()
     messages: Sequence[SpikeMessages] = ()
     in_unison: bool = False
+    entering: int = 0
+    leaving: int = 0
 
 
-class SampleTraffic(NamedTuple):
-    """One sample of a circuit. `entering` and `leaving` have the words of each input or output, by tick."""
+class CircuitPiece(NamedTuple):
+    """Some ticks of one sample of a circuit, from its tick `first` on. The last has the sample's `totals`."""
 
-    totals: Totals
+    first: int
+    steps: int
     triggers: list[Trigger]
-    entering: dict[str, Array]
-    leaving: dict[str, Array]
+    totals: Totals
+
+    def between(self, first: int, end: int) -> "CircuitPiece":
+        if (first, end) == (0, self.steps):
+            return self
+        triggers = [trigger._replace(events=trigger.events.between(first, end)) for trigger in self.triggers]
+        return CircuitPiece(
+            self.first + first, end - first, triggers, self.totals if end == self.steps else {}
+        )
 
 
 class CircuitTraffic(NamedTuple):
     """A circuit's run of some `samples`, each of `steps` ticks from `first_tick` on.
 
     Attributes:
+        pieces: The ticks of one sample after another, in order.
         totals: The events of the neurons, which a run keeps only for all its samples together.
         operations: The program steps that a neuron of each population takes in a tick.
     """
@@ -244,6 +256,6 @@ class CircuitTraffic(NamedTuple):
     samples: int
     steps: int
     first_tick: int
-    by_sample: Iterable[SampleTraffic]
+    pieces: Iterable[CircuitPiece]
     totals: Totals
     operations: dict[str, int]

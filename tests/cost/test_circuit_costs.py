@@ -9,7 +9,7 @@ from scipy import sparse
 
 import neuro
 from neuro.cost import devices
-from neuro.cost.chip.schedule import pace
+from neuro.cost.chip.circuit_ticks import pace
 from neuro.cost.mapping import mapper
 from neuro.cost.mapping.options import MappingOptions
 from neuro.files import bundled

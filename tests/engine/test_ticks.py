@@ -9,6 +9,7 @@ from scipy import sparse
 import neuro
 from neuro.engine import cpu
 from neuro.engine.circuit import compiler, driver, native
+from neuro.engine.circuit.replay import Replay
 from neuro.engine.threads import together
 from support.circuits import DT, assert_same, everything, random_circuit
 
@@ -195,8 +196,9 @@ def test_counters_survive_when_there_are_too_many_spikes_to_keep(monkeypatch):
     monkeypatch.setattr(driver, "MAX_KEPT_BYTES", 100)
     dropped = neuro.simulate(net, batch(50), record="a")
     assert_same(kept, dropped)
-    with pytest.raises(neuro.NeuroError, match=r"too many spikes to keep.*resume"):
-        neuro.estimate(dropped, "loihi2")
+    assert isinstance(dropped.trains, Replay)
+    assert dropped.synops == kept.synops
+    assert sum(kept.synops.values()) == kept.activity.synops
 
 
 def test_a_run_keeps_its_network_as_it_was():

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import neuro
 from neuro.cli import app
+from neuro.engine.circuit import driver
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +24,8 @@ def scores(result):
 
 
 @pytest.mark.figures
-def test_cuba_gives_a_whole_report(tmp_path):
+def test_cuba_gives_a_whole_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "MAX_KEPT_BYTES", 0)  # so that the figures are drawn from the run's ending
     ran = CliRunner().invoke(app, ["run", "cuba", "--out", str(tmp_path), "--set", "simulate.steps=2000"])
     assert ran.exit_code == 0, ran.output
     result = json.loads((tmp_path / "result.json").read_text())
@@ -36,6 +38,16 @@ def test_cuba_gives_a_whole_report(tmp_path):
     assert sum(float(row["energy_j"]) for row in rows) == pytest.approx(
         result["hardware"]["loihi2"]["energy_j"]
     )
+
+
+def test_a_run_with_too_many_spikes_to_keep_gives_the_same_result(tmp_path, monkeypatch):
+    overrides = {"simulate.steps": 200, "hardware": "loihi2"}
+    kept = neuro.run("cuba", tmp_path / "kept", overrides=overrides)
+    monkeypatch.setattr(driver, "MAX_KEPT_BYTES", 0)
+    monkeypatch.setattr(driver, "_LONGEST_CHUNK", 30)
+    replayed = neuro.run("cuba", tmp_path / "replayed", overrides=overrides)
+    for part in ("hardware", "activity", "neurobench", "verdict"):
+        assert replayed[part] == kept[part]
 
 
 @pytest.mark.long

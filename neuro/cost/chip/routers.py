@@ -1,19 +1,15 @@
-"""Turns an interconnect's routes into the load on every link, with one router for each form of traffic.
+"""Turns an interconnect's routes into the load that a pipeline puts on every link.
 
-Why it is fast: a pipeline has few senders, and all are busy, so each sender's links are tabulated once. A
-circuit has many, and most are silent, so messages are added up for each pair of cores as they come. A leg is
-two straight runs, so only their ends are marked, and one running sum for each tick turns marks into loads.
+Why it is fast: a pipeline has few senders, and all are busy, so each sender's links are tabulated once.
 """
 
 from typing import Any
 
 import numpy as np
 
-from neuro.cost.events import WORD_BITS
 from neuro.cost.mapping.layout import Layout
-from neuro.cost.mesh import CHIP_LINKS, EAST, NORTH, SOUTH, WEST, Routes
-from neuro.cost.traffic import Fanout, SpikeMessages
-from neuro.engine.circuit.trains import SpikeTrain
+from neuro.cost.mesh import CHIP_LINKS, EAST, NORTH, SOUTH, WEST, RouterGrid, Routes
+from neuro.cost.traffic import Fanout
 from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 
@@ -28,7 +24,9 @@ def link_tables(layout: Layout, fanout: Fanout, routes: Routes) -> dict[int, tup
     if not routes.links:
         grid, mesh = layout.grid, layout.mesh
         senders, sources, receivers = fanout.ends()
-        starts = routes.forks if len(routes.forks) else np.column_stack([grid.x[sources], grid.y[sources]])
+        starts = (
+            _forks(grid, fanout) if routes.is_tree else np.column_stack([grid.x[sources], grid.y[sources]])
+        )
         x, y = (axis[np.append(fanout.sources, receivers)] for axis in (grid.x, grid.y))
         first, last = (int(mesh.chip_at(end(x), end(y))) for end in (np.min, np.max))
         low, high = np.zeros(last + 1 - first, np.int64), np.full(last + 1 - first, len(fanout.sources))
@@ -42,6 +40,20 @@ def link_tables(layout: Layout, fanout: Fanout, routes: Routes) -> dict[int, tup
             if rows.any():
                 routes.links[first + chip] = slice(low[chip], high[chip]), rows
     return routes.links
+
+
+def _forks(grid: RouterGrid, fanout: Fanout) -> Array:
+    """Take each sender's receivers from near to far. Each leg starts where it leaves the one before."""
+    senders, sources, receivers = fanout.ends()
+    dx, dy = grid.x[receivers] - grid.x[sources], grid.y[receivers] - grid.y[sources]
+    order = np.lexsort((abs(dy), np.sign(dy), abs(dx), np.sign(dx), senders))
+    earlier, later = order[:-1], order[1:]
+    same_sender = senders[earlier] == senders[later]
+    shares_row = same_sender & (dx[earlier] * dx[later] > 0)
+    shares_column = same_sender & (dx[earlier] == dx[later]) & (dy[earlier] * dy[later] > 0)
+    forks = np.column_stack([grid.x[sources], grid.y[sources]])
+    forks[later] += np.column_stack([dx[earlier] * shares_row, dy[earlier] * shares_column])
+    return forks
 
 
 def _senders_by_chip(layout: Layout, fanout: Fanout, chips: Array) -> tuple[Array, Array]:
@@ -112,107 +124,3 @@ def _raise_to(peaks: Array, first_slot: int, bits: Array) -> None:
                     peak = max(peak, load[link])
                 place = resource, first_slot + slot, tick
                 peaks[place] = max(peaks[place], peak)
-
-
-class SpikeRouter:
-    """The messages of a circuit in some ticks.
-
-    Attributes:
-        sent, received: `[ticks, cores and the host]`: the messages that leave and reach each core.
-    """
-
-    def __init__(self, layout: Layout, ticks: int) -> None:
-        self._layout, self._grid = layout, layout.grid
-        self.sent, self.received = np.zeros((2, ticks, layout.cores + 1), np.int64)
-        self._marks = np.zeros((ticks, *self._grid.links.shape), np.int64)
-
-    def send(self, events: SpikeTrain, messages: SpikeMessages, routes: Routes) -> tuple[float, float]:
-        """Route the messages of some events. Return their words on links within chips and between them."""
-        fanout, grid = messages.fanout, self._grid
-        within, between = _send(
-            events[:2],
-            (fanout.sources, fanout.starts, fanout.receivers, fanout.first_core),
-            messages.bits,
-            (routes.messages, routes.forks),
-            (self.sent, self.received),
-            (grid.x, grid.y, (grid.chip_x, grid.chip_y), self._marks),
-        )
-        return within / WORD_BITS, between / WORD_BITS
-
-    def links(self) -> tuple[Array, Array, Array]:
-        """The most words on a link within a chip and between chips in each tick, and each link's total."""
-        within, between, totals = (bits / WORD_BITS for bits in _sum_marks(self._marks, self._grid.borders))
-        links = self._layout.chips * self._layout.mesh.links_per_chip
-        by_link = np.bincount(self._grid.links.ravel(), totals.ravel(), links)
-        return within, between, by_link[:links].reshape(self._layout.chips, -1)
-
-
-@kernel
-def _send(events: Any, fanout: Any, bits: Array, routes: Any, ends: Any, mesh: Any) -> tuple[int, int]:
-    (tick_starts, senders), (sources, starts, cores, first_core) = events, fanout
-    (messages, forks), (sent, received), (xs, ys, _, _) = routes, ends, mesh
-    waiting, listed = np.zeros(sent.shape[1], np.int64), np.empty(sent.shape[1] + 1, np.uint32)
-    varies, has_forks = np.uint64(len(bits) > 1), len(forks) > 0
-    within = between = count = 0
-    for tick in range(len(tick_starts) - 1):
-        arrived = received[tick, first_core:]
-        for event in range(tick_starts[tick], tick_starts[tick + 1]):
-            sender = senders[event]
-            source = sources[sender]
-            for entry in range(np.uint64(starts[sender]), np.uint64(starts[sender + 1])):
-                core = listed[count] = cores[entry]
-                count += waiting[core] == 0
-                waiting[core] += bits[entry * varies]
-                arrived[core] += 1
-            sent[tick, source] += messages[sender]
-            # Legs that start at the sender's core wait for those of its neighbours there. Others cannot.
-            if has_forks or event + 1 == tick_starts[tick + 1] or sources[senders[event + 1]] != source:
-                x, y = xs[source], ys[source]
-                for leg in range(count):
-                    if has_forks:
-                        x, y = forks[starts[sender] + leg, 0], forks[starts[sender] + leg, 1]
-                    core = listed[leg]
-                    hops, crossings = _mark(mesh, tick, x, y, first_core + core, waiting[core])
-                    within, between = within + hops * waiting[core], between + crossings * waiting[core]
-                    waiting[core] = 0
-                count = 0
-    return within, between
-
-
-@kernel
-def _mark(mesh: Any, tick: int, x: int, y: int, receiver: int, bits: int) -> tuple[int, int]:
-    """Mark a leg from a router to a core, and return its hops within chips and between them."""
-    xs, ys, (chip_x, chip_y), marks = mesh
-    to_x, to_y = xs[receiver], ys[receiver]
-    along, across = EAST if to_x > x else WEST, NORTH if to_y > y else SOUTH
-    marks[tick, along, min(x, to_x), y] += bits
-    marks[tick, along, max(x, to_x), y] -= bits
-    marks[tick, across, to_x, min(y, to_y)] += bits
-    marks[tick, across, to_x, max(y, to_y)] -= bits
-    crossings = abs(chip_x[to_x] - chip_x[x]) + abs(chip_y[to_y] - chip_y[y])
-    return abs(to_x - x) + abs(to_y - y) - crossings, crossings
-
-
-@kernel
-def _sum_marks(marks: Array, borders: Array) -> tuple[Array, Array, Array]:
-    ticks, _, width, height = marks.shape
-    within, between, totals = np.zeros(ticks), np.zeros(ticks), np.zeros((4, width, height))
-    shared = np.zeros(borders.max() + 1, np.int64)
-    for tick in range(ticks):
-        shared.fill(0)
-        busiest = 0
-        for direction in range(4):
-            loads, along = marks[tick, direction], direction < NORTH
-            for x in range(width):
-                for y in range(height):
-                    if x if along else y:
-                        loads[x, y] += loads[x - 1, y] if along else loads[x, y - 1]
-                    totals[direction, x, y] += loads[x, y]
-                    border = borders[direction, x, y]
-                    if border < 0:
-                        busiest = max(busiest, loads[x, y])
-                    else:
-                        shared[border] += loads[x, y]
-                        between[tick] = max(between[tick], shared[border])
-        within[tick] = busiest
-    return within, between, totals

@@ -1,16 +1,18 @@
 """Lays traffic onto a chip's ticks, and finds the load on the busiest core and link of each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from neuro.cost.chip import routers
+from neuro.cost.chip.circuit_ticks import CircuitTicks, in_stretches, pace
 from neuro.cost.chip.interconnect import Interconnect
 from neuro.cost.chip.timing import Timing
 from neuro.cost.events import LINKS, TIMED, WORD_BITS
@@ -19,26 +21,21 @@ from neuro.cost.mesh import CHIP_LINKS
 from neuro.cost.traffic import (
     CircuitTraffic,
     PipelineTraffic,
-    SampleTraffic,
     TokenJobs,
     Totals,
-    Trigger,
     When,
 )
 from neuro.cost.usage import PEAK_BYTES, Peaks, Usage
-from neuro.engine.circuit.trains import SpikeTrain
 from neuro.engine.run import sample_rows
 from neuro.engine.threads import MapFunction, parallel_map
-from neuro.engine.vector import kernel
 from neuro.memory import require_room
 from neuro.network.arrays import Array
-from neuro.network.circuit.circuit import Circuit
 from neuro.network.pipeline.parts import Population
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import offsets, positions
 
-_CELLS_AT_ONCE = 2**16  # of a table of ticks by cores or links, so that all such tables stay in the cache
-_FEWEST_TICKS_AT_ONCE, _MAX_CELLS = 64, 2**22
+STRETCH = 2**21  # the ticks of a circuit whose peaks are held and timed together
+_MAX_CELLS = 2**22
 
 
 @dataclass(frozen=True)
@@ -55,26 +52,56 @@ class Schedule:
             layers = list(spread(slots.reduce, traffic.timetable.network.populations))
             return slots.usage(layers, spread)
 
-    def run_circuit(self, layout: Layout, traffic: CircuitTraffic) -> Usage:
+    def run_circuit(
+        self, layout: Layout, traffic: CircuitTraffic, settle: Callable[[Usage], None] | None = None
+    ) -> Usage:
         """Reduce a circuit's traffic some ticks at a time.
 
         Only a run's first piece waits for the layers to fill. In a later one, or in a stream of samples, the
         ticks by which a layer overhangs the end stand in for those by which it overhung the one before.
+
+        Args:
+            settle: Takes the time of each `STRETCH` of a long run but the last, as the usage of no sample.
+                Those ticks are then left out of the result, so that memory does not grow with them.
         """
         period, lags = pace(traffic.circuit)
         ticks, filling = traffic.steps * period, 0 if traffic.first_tick else max(lags.values())
+        held = period * min(traffic.steps * traffic.samples, STRETCH if settle else inf)
         require_room(
             f"Pricing {ticks * traffic.samples:,} ticks",
-            PEAK_BYTES * (len(self.timing.ns) + len(LINKS)) * ticks * traffic.samples,
+            PEAK_BYTES * (len(self.timing.ns) + len(LINKS)) * held,
             "Run in shorter pieces with `resume`, and price each.",
         )
-        streamed = _CircuitTicks(self, layout, traffic, ticks)
-        alone = _CircuitTicks(self, layout, traffic, ticks + filling)
-        for sample in traffic.by_sample:
-            streamed.add(sample)
-            if filling:
-                alone.add(sample)
-        return alone.usage(streamed.usage()) if filling else streamed.usage()
+        lengths = [ticks + filling, ticks] if filling else [ticks]  # of a sample alone, and in a stream
+        ways = [CircuitTicks(self.interconnect, self.timing, layout, traffic, length) for length in lengths]
+        totals: Totals = defaultdict(float)
+        for starts_stretch, piece in in_stretches(traffic.pieces, STRETCH):
+            if starts_stretch and settle:
+                settle(_alone_and_in_stream([_time_of(way) for way in ways]))
+            for key, number in piece.totals.items():
+                totals[key] += number
+            for way in ways:
+                way.add(piece)
+        return _alone_and_in_stream([_whole_usage(way, totals) for way in ways])
+
+
+def _alone_and_in_stream(usages: list[Usage]) -> Usage:
+    return replace(usages[0], saturated=usages[1]) if usages[1:] else usages[0]
+
+
+def _time_of(counted: CircuitTicks) -> Usage:
+    """Take the peaks that have been counted, as a usage with no sample and no event."""
+    idle = {kind: 0 * loads for kind, loads in counted.cores.items()}
+    return Usage(counted.layout, 0, {}, _in_turn(counted.take_peaks()), idle, 0 * counted.links)
+
+
+def _whole_usage(counted: CircuitTicks, totals: Totals) -> Usage:
+    layout, traffic = counted.layout, counted.traffic
+    swept = {name: int(t.edges[-1]) * counted.length * traffic.samples for name, t in layout.tilings.items()}
+    counts = _totals([totals, counted.hops, traffic.totals], swept)
+    return Usage(
+        layout, traffic.samples, counts, _in_turn(counted.take_peaks()), counted.cores, counted.links
+    )
 
 
 def _totals(parts: Iterable[Totals], swept: dict[str, int]) -> Totals:
@@ -305,138 +332,3 @@ class PipelineSlots:
             routers.raise_link_peaks(loads, first, *on_links)
         links_alone, links_streamed = (dict(zip(LINKS, bits / WORD_BITS, strict=True)) for bits in on_links)
         return alone | links_alone, streamed | links_streamed
-
-
-class Pace(NamedTuple):
-    """When a circuit's populations step: each takes its tick t in the chip's tick t * period + lag."""
-
-    period: int
-    lags: dict[str, int]
-
-
-def pace(circuit: Circuit) -> Pace:
-    """The quickest pace at which a chip can run a circuit.
-
-    A spike always takes a tick on a chip, so the target of a same-tick projection runs one behind.
-    Only where such projections lie on a loop must each tick be stretched over several of the chip's.
-    """
-    return circuit.derived("pace", partial(_quickest_pace, circuit))
-
-
-def _quickest_pace(circuit: Circuit) -> Pace:
-    inputs = {source.name for source in circuit.inputs}  # the host can send early
-    ticks_taken = {
-        p: (0 if p.learns_delays else int(p.wiring.delays.min(initial=p.longest_delay))) + 1 - p.same_tick
-        for p in circuit.projections
-        if p.source not in inputs
-    }
-    for period in count(1):
-        lags = dict.fromkeys(circuit.sources, 0)
-        for _ in lags:
-            before = dict(lags)
-            for p, ticks in ticks_taken.items():
-                lags[p.target] = max(lags[p.target], lags[p.source] + 1 - period * ticks)
-            if lags == before:
-                return Pace(period, lags)
-    raise AssertionError("unreachable, since same-tick projections form no loop")
-
-
-class _CircuitTicks:
-    """A circuit's samples one after another, each on `length` of the chip's ticks."""
-
-    def __init__(self, schedule: Schedule, layout: Layout, traffic: CircuitTraffic, length: int) -> None:
-        self.interconnect, self.timing = schedule.interconnect, schedule.timing
-        self.layout, self.traffic, self.length, self.pace = layout, traffic, length, pace(traffic.circuit)
-        self.totals: Totals = defaultdict(float)
-        self.peaks: list[Peaks] = []
-        self.cores = {kind: np.zeros(layout.cores) for kind in self.timing.ns}
-        self.links = np.zeros((layout.chips, layout.mesh.links_per_chip))
-
-    def add(self, sample: SampleTraffic) -> None:
-        for key, number in sample.totals.items():
-            self.totals[key] += number
-        triggers = [t._replace(events=self._on_chip(t.population, t.events)) for t in sample.triggers]
-        transfers = np.maximum(self._words(sample.entering), self._words(sample.leaving))
-        width = max(4 * self.layout.cores, self.layout.grid.links.size)
-        stride = max(_CELLS_AT_ONCE // width, min(_FEWEST_TICKS_AT_ONCE, _MAX_CELLS // width), 1)
-        for first in range(0, self.length, stride):
-            self._add_ticks(triggers, first, transfers[first : first + stride])
-
-    def usage(self, saturated: Usage | None = None) -> Usage:
-        layout, samples = self.layout, self.traffic.samples
-        swept = {name: int(t.edges[-1]) * self.length * samples for name, t in layout.tilings.items()}
-        totals = _totals([self.totals, self.traffic.totals], swept)
-        return Usage(layout, samples, totals, _in_turn(self.peaks), self.cores, self.links, saturated)
-
-    def _add_ticks(self, triggers: list[Trigger], first: int, transfers: Array) -> None:
-        ticks = len(transfers)
-        router = routers.SpikeRouter(self.layout, ticks)
-        loads = {kind: np.tile(by_core, (ticks, 1)) for kind, by_core in self._in_every_tick.items()}
-        loads["transfer"][:, 0] = transfers
-        for trigger in triggers:
-            events = trigger.events.between(first, first + ticks)
-            for jobs in (jobs for jobs in trigger.jobs if jobs.kind in loads):
-                on_cores = loads[jobs.kind]
-                _add_rows(events[:2], jobs.starts, jobs.cores, jobs.amounts, jobs.first_core, on_cores)
-            for messages in trigger.messages:
-                sent = _of_all(events, len(messages.fanout.sources)) if trigger.in_unison else events
-                words = router.send(sent, messages, self.interconnect.routes(self.layout, messages.fanout))
-                for link, number in zip(LINKS, words, strict=True):
-                    self.totals[messages.target, link] += number
-        loads |= {"send": router.sent[:, :-1], "receive": router.received[:, :-1]}
-        *on_links, by_link = router.links()
-        self.links += by_link
-        self.peaks.append(dict(zip(LINKS, on_links, strict=True)))
-        for unit in self.timing.units.values():
-            self.peaks[-1] |= self.timing.busiest({kind: loads[kind] for kind in unit})
-            for kind in unit:
-                self.cores[kind] += loads[kind].sum(axis=0)
-
-    @cached_property
-    def _in_every_tick(self) -> dict[str, Array]:
-        """Each core's jobs in any tick. A neuron takes time even at rest, and updates are spread evenly."""
-        loads = {kind: np.zeros(self.layout.cores, np.int64) for kind in self.timing.ns}
-        for name, tiling in self.layout.tilings.items():
-            neuron_ticks = int(tiling.edges[-1]) * self.length * self.traffic.samples
-            awake = self.traffic.totals[name, "neuron_update"] / neuron_ticks
-            each = {"neuron": 1, "neuron_update": awake, "program_op": self.traffic.operations[name]}
-            for kind in each.keys() & loads.keys():
-                loads[kind][tiling.homes] = np.rint(each[kind] * np.diff(tiling.edges))
-        return loads
-
-    def _chip_ticks(self, population: str, ticks: Array) -> Array:
-        return np.asarray((ticks * np.int64(self.pace.period) + self.pace.lags[population]) % self.length)
-
-    def _on_chip(self, population: str, train: SpikeTrain) -> SpikeTrain:
-        """Move events from a population's ticks to the chip's."""
-        if not self.pace.lags[population] and self.length == train.steps:
-            return train
-        ticks = self._chip_ticks(population, train.ticks)
-        order = np.argsort(ticks, kind="stable")
-        return SpikeTrain.of(self.length, ticks[order], train.neurons[order], None)
-
-    def _words(self, by_population: dict[str, Array]) -> Array:
-        """The words on one of the host's links, in each of the chip's ticks."""
-        total = np.zeros(self.length, np.int64)
-        for name, words in by_population.items():
-            total[self._chip_ticks(name, np.arange(len(words)))] += words
-        return total
-
-
-def _of_all(events: SpikeTrain, senders: int) -> SpikeTrain:
-    """Replace each event by one of every sender."""
-    everyone = np.tile(np.arange(senders, dtype=np.int32), len(events.neurons))
-    return SpikeTrain(events.starts * senders, everyone, None)
-
-
-@kernel
-def _add_rows(
-    events: Any, starts: Array, cores: Array, amounts: Array, first_core: int, loads: Array
-) -> None:
-    """Add each event's row of a table to the loads. A spike thus never reads its synapses."""
-    tick_starts, senders = events
-    for tick in range(len(tick_starts) - 1):
-        load = loads[tick, first_core:]
-        for sender in senders[tick_starts[tick] : tick_starts[tick + 1]]:
-            for entry in range(np.uint64(starts[sender]), np.uint64(starts[sender + 1])):
-                load[cores[entry]] += amounts[entry]

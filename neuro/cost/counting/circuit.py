@@ -1,4 +1,4 @@
-"""Counts what a circuit's spikes send and do, a sample at a time.
+"""Counts what a circuit's spikes send and do, a piece of a sample at a time.
 
 Synapses are read when a spike is sent. A delay only decides where its weight waits.
 """
@@ -10,11 +10,9 @@ import numpy as np
 
 from neuro.cost.events import LINKS, WORD_BITS
 from neuro.cost.mapping.circuit.layout import CircuitLayout, RuleUpdates
-from neuro.cost.mapping.typical import trains_of
-from neuro.cost.traffic import CircuitTraffic, SampleTraffic, Totals, Trigger
+from neuro.cost.traffic import CircuitPiece, CircuitTraffic, Totals, Trigger
 from neuro.engine.circuit.result import CircuitRun
-from neuro.engine.circuit.trains import SpikeTrain
-from neuro.network.arrays import Array
+from neuro.engine.circuit.trains import SpikeTrain, Trains
 
 
 def count_circuit(layout: CircuitLayout, run: CircuitRun) -> CircuitTraffic:
@@ -27,38 +25,58 @@ def count_circuit(layout: CircuitLayout, run: CircuitRun) -> CircuitTraffic:
         for unit, steps in population.operations.items():
             totals[name, f"program_{unit}"] = steps * counts.neuron_updates
         operations[name] = sum(population.operations.values()) + layout.tilings[name].parts - 1
-    samples = trains_of(run)
-    by_sample = (_SampleCounter(layout, run, trains).traffic() for trains in samples)
-    return CircuitTraffic(run.network, len(samples), run.steps, run.first_tick, by_sample, totals, operations)
+    samples, pieces = run.activity.samples, _pieces(layout, run)
+    return CircuitTraffic(run.network, samples, run.steps, run.first_tick, pieces, totals, operations)
+
+
+def _pieces(layout: CircuitLayout, run: CircuitRun) -> Iterator[CircuitPiece]:
+    for sample in run.pieces():
+        yield from map(_SampleCounter(layout, run).count, sample)
 
 
 class _SampleCounter:
-    def __init__(self, layout: CircuitLayout, run: CircuitRun, trains: dict[str, SpikeTrain]) -> None:
-        self.layout, self.run, self.circuit, self.trains = layout, run, run.network, trains
-        self.totals: Totals = defaultdict(float)
+    """Counts the pieces of one sample in turn. Its totals come from sums over all, wherever they were cut."""
 
-    def traffic(self) -> SampleTraffic:
-        triggers, (entering, leaving) = self._spikes(), self._transfers()
-        for name, words in (*entering.items(), *leaving.items()):
-            self.totals[name, "transfer"] += int(words.sum())
-        for updates in self.layout.learning:
-            for event, trigger in self._learning(updates):
+    def __init__(self, layout: CircuitLayout, run: CircuitRun) -> None:
+        self.layout, self.run, self.circuit = layout, run, run.network
+        self.first = self.steps = 0  # of the piece in hand
+        self.fired = {name: np.zeros(source.size, np.int64) for name, source in self.circuit.sources.items()}
+        self.last_spikes = {name: ticks.copy() for name, ticks in run.earlier_spikes.items()}
+        self.triggered: Totals = defaultdict(float)  # the transfers and the updates of learning
+
+    def count(self, trains: Trains) -> CircuitPiece:
+        layout = self.layout
+        self.first, self.steps = self.first + self.steps, next(iter(trains.values())).steps
+        for name, train in trains.items():
+            np.add.at(self.fired[name], train.neurons, 1)
+        triggers = [Trigger(name, train, *layout.on_spike[name]) for name, train in trains.items()]
+        for trigger in self._transfers(trains):
+            words = (trigger.entering + trigger.leaving) * len(trigger.events.neurons)
+            self.triggered[trigger.population, "transfer"] += words
+            triggers.append(trigger)
+        for updates in layout.learning:
+            for event, trigger in self._learning(updates, trains):
                 each = trigger.jobs[0].totals[trigger.events.neurons]
-                self.totals[updates.target, event] += int(each.sum())
+                self.triggered[updates.target, event] += int(each.sum())
                 triggers.append(trigger)
-        for name, messages in self.layout.partial_sums.items():  # a split slice sends all in every step
-            sums = len(messages.fanout.sources) * self.run.steps
-            self._delivered(name, "partial_sum", sums)
-            self.totals[name, "program_add"] += sums
+        for name, messages in layout.partial_sums.items():  # a split slice sends all in every step
             triggers.append(Trigger(name, self._every(1), messages=[messages], in_unison=True))
-        return SampleTraffic(self.totals, triggers, entering, leaving)
+        if self.first + self.steps == self.run.steps:
+            return CircuitPiece(self.first, self.steps, triggers, self._totals())
+        self._note_last_spikes(trains)
+        return CircuitPiece(self.first, self.steps, triggers, {})
 
-    def _spikes(self) -> list[Trigger]:
-        layout, totals, sources, trains = self.layout, self.totals, self.circuit.sources, self.trains
-        fired = {name: np.bincount(t.neurons, minlength=sources[name].size) for name, t in trains.items()}
+    def _totals(self) -> Totals:
+        layout, fired, sources = self.layout, self.fired, self.circuit.sources
+        totals: Totals = defaultdict(float)
+
+        def deliver(layer: str, event: str, deliveries: int) -> None:
+            totals[layer, event] += deliveries
+            totals.update({(layer, link): 0 for link in LINKS})
+
         for (source, target), messages in layout.messages.items():
             deliveries = int(fired[source] @ messages.fanout.deliveries)
-            self._delivered(target, "message", deliveries)
+            deliver(target, "message", deliveries)
             totals[target, "decode"] += deliveries * layout.coded
         for (source, target), jobs in layout.synops.items():
             synops = int(fired[source] @ jobs.totals)
@@ -67,51 +85,64 @@ class _SampleCounter:
             totals[target, "payload_bit"] += synops * sources[source].payload_bits
         for (source, target), jobs in layout.scatters.items():
             totals[target, "scatter"] += int(fired[source] @ jobs.totals)
-        return [Trigger(name, train, *layout.on_spike[name]) for name, train in trains.items()]
+        totals |= self.triggered
+        for name, messages in layout.partial_sums.items():
+            sums = len(messages.fanout.sources) * self.run.steps
+            deliver(name, "partial_sum", sums)
+            totals[name, "program_add"] += sums
+        return totals
 
-    def _delivered(self, layer: str, event: str, deliveries: int) -> None:
-        self.totals[layer, event] += deliveries
-        self.totals |= {(layer, link): 0 for link in LINKS}
-
-    def _transfers(self) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The words that enter for each input in each tick, and those that leave from the output.
+    def _transfers(self, trains: Trains) -> Iterator[Trigger]:
+        """Yield what enters for each input, and what leaves from the output.
 
         A spike is one message. An output that never fires sends a word for each neuron in every step.
         """
 
-        def words(name: str) -> Array:
-            bits = self.layout.message_bits(max(self.circuit.sources[name].payload_bits, 1))
-            return np.asarray(np.diff(self.trains[name].starts) * (bits // WORD_BITS))
+        def words(name: str) -> int:
+            return int(self.layout.message_bits(max(self.circuit.sources[name].payload_bits, 1)) // WORD_BITS)
 
-        entering, name = {part.name: words(part.name) for part in self.circuit.inputs}, self.circuit.readout
-        if name is None:
-            return entering, {}
-        output = self.circuit[name]
-        return entering, {name: words(name) if output.fires else np.full(self.run.steps, output.size)}
+        for source in self.circuit.inputs:
+            yield Trigger(source.name, trains[source.name], entering=words(source.name))
+        if (name := self.circuit.readout) is None:
+            return
+        if self.circuit[name].fires:
+            yield Trigger(name, trains[name], leaving=words(name))
+        else:
+            yield Trigger(name, self._every(1), leaving=self.circuit[name].size)
 
-    def _learning(self, updates: RuleUpdates) -> Iterator[tuple[str, Trigger]]:
-        """Yield each kind of update that a learning rule makes, with the events that cause it.
-
-        A chip learns at the end of an epoch, and a neuron's spikes within one count once. Of a run in
-        pieces, the one that ends an epoch is billed for all of it.
-        """
-        target, rule, first, steps = updates.target, updates.rule, self.run.first_tick, self.run.steps
+    def _learning(self, updates: RuleUpdates, trains: Trains) -> Iterator[tuple[str, Trigger]]:
+        """Yield each kind of update that a learning rule makes, with the events that cause it."""
+        target, rule = updates.target, updates.rule
         yield "trace_update", Trigger(target, self._every(rule.epoch), [updates.traces])
         for gate in rule.gates:
             if gate.event == "clock":
                 yield "weight_update", Trigger(target, self._every(gate.period), [updates.synapses])
             elif gate.event in updates.events:
                 cause, jobs = updates.events[gate.event]
-                last = self.run.earlier_spikes.get(cause, np.zeros(0, np.int64))
-                earlier = np.flatnonzero(last >= first - first % rule.epoch)
-                ticks = np.concatenate([last[earlier] - first, self.trains[cause].ticks])
-                neurons, size = np.concatenate([earlier, self.trains[cause].neurons]), len(jobs.totals)
-                ends = ticks + -(first + ticks + 1) % rule.epoch
-                once = np.unique((ends * size + neurons)[ends < steps])
-                events = SpikeTrain.of(steps, *np.divmod(once, size), None)
-                yield "weight_update", Trigger(target, events, [jobs])
+                yield "weight_update", Trigger(target, self._pooled(cause, trains[cause], rule.epoch), [jobs])
+
+    def _pooled(self, cause: str, train: SpikeTrain, epoch: int) -> SpikeTrain:
+        """Move spikes to the ends of their epochs, when a chip learns. A neuron's within one count once.
+
+        Of a run in pieces, the one that ends an epoch is billed for all of it.
+        """
+        if epoch == 1:
+            return train
+        first, size = self.run.first_tick + self.first, self.circuit.sources[cause].size
+        last = self.last_spikes.setdefault(cause, np.full(size, -1))
+        earlier = np.flatnonzero(last >= first - first % epoch)
+        ticks = np.concatenate([last[earlier] - first, train.ticks])
+        ends = ticks + -(first + ticks + 1) % epoch
+        once = np.unique((ends * size + np.concatenate([earlier, train.neurons]))[ends < self.steps])
+        return SpikeTrain.of(self.steps, *np.divmod(once, size), None)
+
+    def _note_last_spikes(self, trains: Trains) -> None:
+        for name, last in self.last_spikes.items():
+            last[trains[name].neurons] = (
+                self.run.first_tick + self.first + trains[name].ticks.astype(np.int64)
+            )
 
     def _every(self, period: int) -> SpikeTrain:
         """One event, of sender 0, in the last tick of each period."""
-        ticks = np.arange(-(self.run.first_tick + 1) % period, self.run.steps, period)
-        return SpikeTrain.of(self.run.steps, ticks, 0 * ticks, None)
+        ticks = np.arange(-(self.run.first_tick + self.first + 1) % period, self.steps, period)
+        return SpikeTrain.of(self.steps, ticks, 0 * ticks, None)

@@ -17,6 +17,7 @@ from neuro.cost.counting.circuit import count_circuit
 from neuro.cost.counting.pipeline import count_pipeline, flows
 from neuro.cost.counting.striped import count_striped
 from neuro.cost.devices import Chip
+from neuro.cost.ledger import Ledger
 from neuro.cost.mapping import huffman, typical
 from neuro.cost.mapping.circuit.layout import CircuitLayout
 from neuro.cost.mapping.circuit.partition import partition as partition_circuit
@@ -75,6 +76,10 @@ class Mapper(ABC):
     @abstractmethod
     def count(self, layout: Any, run: Any, model: ChipModel, threads: int) -> Usage:
         """Count a run's traffic, and pass it through a chip's schedule."""
+
+    def price(self, layout: Any, run: Any, model: ChipModel, threads: int) -> Ledger:
+        """Count a run, and time and bill it."""
+        return model.price(self.count(layout, run, model, threads))
 
     @property
     def keeps_texts(self) -> bool:
@@ -291,6 +296,16 @@ class CircuitMapper(Mapper):
 
     def count(self, layout: CircuitLayout, run: CircuitRun, model: ChipModel, threads: int) -> Usage:
         return model.schedule.run_circuit(layout, count_circuit(layout, run))
+
+    def price(self, layout: CircuitLayout, run: CircuitRun, model: ChipModel, threads: int) -> Ledger:
+        """Bill the time of a long run a stretch at a time, so that its ticks need not all be held."""
+        earlier: list[Ledger] = []  # at most one, the sum so far
+
+        def settle(stretch: Usage) -> None:
+            earlier[:] = [sum(earlier, model.price(stretch))]
+
+        last = model.schedule.run_circuit(layout, count_circuit(layout, run), settle)
+        return sum(earlier, model.price(last))
 
 
 _MAPPERS: dict[type, type[Mapper]] = {

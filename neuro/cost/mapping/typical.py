@@ -9,7 +9,6 @@ from neuro.cost.sketch.firing import FiringRate
 from neuro.engine.circuit.result import CircuitRun
 from neuro.engine.circuit.trains import SpikeTrain
 from neuro.engine.run import Activity, Counts, PipelineRun
-from neuro.errors import InputError
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.pipeline.codes import Graded, Spike
@@ -100,19 +99,4 @@ def spike_counts(circuit: Circuit, guide: CircuitRun | None) -> tuple[dict[str, 
     """The spikes of each neuron, and the ticks that they took. Where there is no guide, all fire alike."""
     if guide is None:
         return {name: np.ones(source.size) for name, source in circuit.sources.items()}, _PARTIAL_SUMS_A_SPIKE
-    samples = trains_of(guide)
-    spikes = {
-        name: np.bincount(np.concatenate([trains[name].neurons for trains in samples]), minlength=source.size)
-        for name, source in circuit.sources.items()
-    }
-    return spikes, guide.steps * len(samples)
-
-
-def trains_of(run: CircuitRun) -> list[dict[str, SpikeTrain]]:
-    """The spikes of each sample. A run that did not keep them is refused."""
-    if run.trains is None:
-        raise InputError(
-            "The run had too many spikes to keep, so it cannot be priced. "
-            "Run it in shorter pieces with `resume`, and price each."
-        )
-    return run.trains
+    return guide.spikes_by_neuron, guide.steps * guide.activity.samples

@@ -1,9 +1,11 @@
 """Takes a batch through a circuit, sample by sample and chunk by chunk, on any back end."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,17 +13,19 @@ from neuro.engine.circuit.checkpoint import Checkpoint
 from neuro.engine.circuit.draws import Streams
 from neuro.engine.circuit.feeds import Feeds
 from neuro.engine.circuit.recording import OUTPUT, RECORD_LESS, Recording
+from neuro.engine.circuit.replay import Checksums, Replay, drop_all_but_ending, ending, joined
 from neuro.engine.circuit.result import CircuitRun
 from neuro.engine.circuit.state import CircuitState
 from neuro.engine.circuit.tick_range import Advance, AdvanceAll, TickRange, TickRangeResult
-from neuro.engine.circuit.trains import SpikeTrain
+from neuro.engine.circuit.trains import SpikeTrain, Trains
 from neuro.engine.run import Activity, Counts, Recorded, Spikes
 from neuro.engine.threads import parallel_map
 from neuro.errors import InputError, blame
 from neuro.memory import has_room, refusing_exhaustion, require_room
 from neuro.network.circuit.circuit import Circuit
 
-MAX_KEPT_BYTES = 2**29  # of spikes that nobody asked for, which are kept so that the run can be priced
+# Spikes that nobody asked for are kept so that the run can be priced. One with more is replayed for that.
+MAX_KEPT_BYTES = 2**29
 
 # The bytes that a run takes for each of these.
 _PART = 1500  # the Python objects of one input, population or projection, in one sample
@@ -41,9 +45,19 @@ _OUT_OF_MEMORY = "The run", "Use fewer neurons or samples, or run in pieces with
 class _Sample:
     state: CircuitState
     streams: Streams
-    trains: dict[str, list[SpikeTrain]]
+    pieces: deque[Trains] = field(default_factory=deque)  # all, or as many of the last as a replay keeps
+    recorded: list[Trains] = field(default_factory=list)
+    checksums: Checksums = field(default_factory=Checksums)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     under_way: int = 0
+
+
+class _Engine(NamedTuple):
+    """A back end's way to advance samples. If it is not `resumable`, it gets their ticks all at once."""
+
+    advance: AdvanceAll
+    threads: int
+    resumable: bool
 
 
 class CircuitDriver:
@@ -73,6 +87,8 @@ class CircuitDriver:
         never = {name: np.full(circuit.sources[name].size, -1) for name in _causes_in_epochs(circuit)}
         self.last_spikes = {name: self.earlier_spikes.get(name, never[name]).copy() for name in never}
         _require_whole_epochs(self.circuit, self.feeds)
+        given = dict(batch) if isinstance(batch, Mapping) else batch
+        self._again = partial(CircuitDriver, self.circuit, given, self.feeds.steps, (), 1, self.seed, resume)
         self.interrupted = False
         self.asked_for = {*self.recording.spikes, self.circuit.readout}
         self.kept: Counter[str] = Counter()
@@ -82,14 +98,10 @@ class CircuitDriver:
     def run(self, advance: Advance, threads: int, resumable: bool = True) -> CircuitRun:
         """Run each sample with `advance`. If it is not `resumable`, it gets a sample's ticks all at once."""
         circuit, count = self.circuit, self.feeds.samples
-
-        def alone(
-            circuit: Circuit, states: list[CircuitState], chunks: list[TickRange]
-        ) -> list[TickRangeResult]:
-            return [advance(circuit, states[0], chunks[0])]
+        engine = _Engine(partial(_alone, advance), threads, resumable)
 
         def sample(number: int, threads: int, learned: CircuitState | None = None) -> _Sample:
-            return self._advanced(alone, [self._sample(number, learned)], threads, resumable)[0]
+            return self._advanced(engine._replace(threads=threads), [self._sample(number, learned)])[0]
 
         samples: list[_Sample] = []
         if count >= threads > 1 and not circuit.learns:
@@ -103,62 +115,95 @@ class CircuitDriver:
             samples.append(sample(number, threads, samples[-1].state if samples else None))
             if circuit.learns and number:
                 samples[-2].state = CircuitState({}, {})  # only the last is needed, and traces take room
-        return self._result(samples, resumable)
+        return self._result(samples, engine)
 
     @refusing_exhaustion(*_OUT_OF_MEMORY)
     def run_together(self, advance: AdvanceAll) -> CircuitRun:
         """Run the batch with an `advance` that takes all its samples at once."""
         samples = [self._sample(number) for number in range(self.feeds.samples)]
-        return self._result(self._advanced(advance, samples, threads=1, resumable=True), resumable=True)
+        engine = _Engine(advance, threads=1, resumable=True)
+        return self._result(self._advanced(engine, samples), engine)
+
+    def replay(self, engine: _Engine) -> Iterator[Iterator[Trains]]:
+        """Yield each sample's spikes chunk by chunk, and keep none. A sample must be read before the next."""
+        learned = None
+        for number in range(self.feeds.samples):
+            sample = self._sample(number, learned)
+            yield (trains for ((_, trains, _),) in self._chunks(engine, [sample]))
+            learned = sample.state
 
     def _sample(self, number: int, learned: CircuitState | None = None) -> _Sample:
         state = self.resumed[number] if self.resumed else CircuitState.fresh(self.circuit, learned)
-        return _Sample(state, Streams(self.seed, number), {name: [] for name in self.circuit.sources})
+        return _Sample(state, Streams(self.seed, number))
 
-    def _advanced(
-        self, advance: AdvanceAll, samples: list[_Sample], threads: int, resumable: bool
-    ) -> list[_Sample]:
+    def _advanced(self, engine: _Engine, samples: list[_Sample]) -> list[_Sample]:
+        for outcomes in self._chunks(engine, samples):
+            for sample, (first_tick, trains, updates) in zip(samples, outcomes, strict=True):
+                self._count(sample, trains, updates)
+                self._keep(sample, trains)
+                for name, last in self.last_spikes.items():
+                    last[trains[name].neurons] = first_tick + trains[name].ticks.astype(np.int64)
+        for sample in samples:
+            self._require_finite(sample.state)
+        return samples
+
+    def _chunks(
+        self, engine: _Engine, samples: list[_Sample]
+    ) -> Iterator[list[tuple[int, Trains, dict[str, int]]]]:
+        """Advance samples to the end. Yield each one's first tick, spikes and updates for every chunk."""
         circuit, steps, done = self.circuit, self.feeds.steps, 0
         neurons = len(samples) * sum(source.size for source in circuit.sources.values())
         length = max(_FIRST_CHUNK_WORK // neurons, 1)
         while done < steps and not self.interrupted:
             began = time.perf_counter()
-            length = min(length, _LONGEST_CHUNK, steps - done) if resumable else steps
-            chunks = [self._chunk(sample.streams, done, length, threads) for sample in samples]
-            outcomes = advance(circuit, [sample.state for sample in samples], chunks)
-            for sample, chunk, outcome in zip(samples, chunks, outcomes, strict=True):
-                fed = {name: train.between(0, outcome.steps) for name, train in chunk.inputs.items()}
-                self._count(sample, trains := fed | outcome.trains, outcome.updates)
-                for name, last in self.last_spikes.items():
-                    last[trains[name].neurons] = chunk.first_tick + trains[name].ticks.astype(np.int64)
+            length = min(length, _LONGEST_CHUNK, steps - done) if engine.resumable else steps
+            chunks = [self._chunk(sample.streams, done, length, engine.threads) for sample in samples]
+            outcomes = engine.advance(circuit, [sample.state for sample in samples], chunks)
             done += (taken := outcomes[0].steps)
             length = int(taken * min(_CHUNK_SECONDS / (time.perf_counter() - began + 1e-9), 8)) + 1
-        for sample in samples:
-            self._require_finite(sample.state)
-        return samples
+            fed = (
+                {name: train.between(0, taken) for name, train in chunk.inputs.items()} for chunk in chunks
+            )
+            yield [
+                (chunks[0].first_tick, inputs | outcome.trains, outcome.updates)
+                for inputs, outcome in zip(fed, outcomes, strict=True)
+            ]
 
     def _chunk(self, streams: Streams, done: int, length: int, threads: int) -> TickRange:
         tick, probes = self.first_tick + done, self.recording.probes(streams.sample, done)
         inputs = self.feeds.trains(streams, done, tick, length)
         return TickRange(tick, length, streams, inputs, probes, threads)
 
-    def _count(self, sample: _Sample, trains: dict[str, SpikeTrain], updates: dict[str, int]) -> None:
-        for projection in self.circuit.projections:
-            synops = projection.wiring.fan_out[trains[projection.source].neurons].sum(dtype=np.int64)
-            sample.counts[projection.target, "synops"] += int(synops)
+    def _keep(self, sample: _Sample, trains: Trains) -> None:
+        """Keep the spikes that were asked for, and the others for as long as they are few."""
+        sample.recorded.append(asked_for := {name: t for name, t in trains.items() if name in self.asked_for})
+        self.kept["recorded"] += sum(
+            _RECORDED_SPIKE * len(t.neurons) + t.starts.nbytes for t in asked_for.values()
+        )
+        require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
         self.kept["other"] += sum(t.nbytes for name, t in trains.items() if name not in self.asked_for)
-        if self.kept["other"] > MAX_KEPT_BYTES or not has_room(2 * self.kept["other"]):  # copied at the end
+        copied = 2 * self.kept["other"]  # at the end
+        if self._keeps_all and (self.kept["other"] > MAX_KEPT_BYTES or not has_room(copied)):
             self._keeps_all = False
+        sample.pieces.append(trains)
+        sample.checksums.add(trains)
+        if self._keeps_all:
+            return
+        if sample.streams.sample == self.feeds.samples - 1:
+            drop_all_but_ending(sample.pieces)
+        else:
+            sample.pieces.clear()
+
+    def _count(self, sample: _Sample, trains: Trains, updates: dict[str, int]) -> None:
+        for projection in self.circuit.projections:
+            synops = int(
+                projection.wiring.fan_out.take(trains[projection.source].neurons).sum(dtype=np.int64)
+            )
+            sample.counts[projection.target, "synops"] += synops
+            sample.counts[projection.name, "synops"] += synops
         for name, train in trains.items():
             sample.counts[name, "spikes"] += len(train.neurons)
             sample.counts[name, "neuron_updates"] += updates.get(name, 0)
-            if name in self.asked_for:
-                self.kept["recorded"] += _RECORDED_SPIKE * len(train.neurons) + train.starts.nbytes
-            if name in self.asked_for or self._keeps_all:
-                sample.trains[name].append(train)
-            else:
-                sample.trains[name].clear()
-        require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
         before, sample.under_way = sample.under_way, sum(len(w.due) for w in sample.state.wires.values())
         self.kept["under way"] += sample.under_way - before
         require_room(
@@ -176,13 +221,15 @@ class CircuitDriver:
                     "NaN or infinite. Check the model's equations and the weights, or shorten dt."
                 )
 
-    def _result(self, samples: list[_Sample], resumable: bool) -> CircuitRun:
+    def _result(self, samples: list[_Sample], engine: _Engine) -> CircuitRun:
         circuit, total = self.circuit, Counter[tuple[str, str]]()
-        trains = []
+        trains = []  # all of each sample's, or else those that were asked for
         for sample in samples:
             total.update(sample.counts)
-            trains.append({name: SpikeTrain.in_turn(part) for name, part in sample.trains.items() if part})
-            sample.trains.clear()
+            trains.append(joined(sample.pieces if self._keeps_all else sample.recorded))
+            sample.recorded.clear()
+            if self._keeps_all:
+                sample.pieces.clear()
         layers = {
             name: Counts(**{count: total[name, count] for count in ("synops", "spikes", "neuron_updates")})
             for name in circuit.sources
@@ -201,11 +248,16 @@ class CircuitDriver:
             first_tick=self.first_tick,
             readout=states.pop(OUTPUT, spikes.get(circuit.readout or "")),
             states=Recorded(states),
-            trains=trains if self._keeps_all else None,
+            trains=trains if self._keeps_all else self._replay(samples, engine),
+            synops={projection.name: total[projection.name, "synops"] for projection in circuit.projections},
             learned={name: w.variables for name, w in samples[-1].state.wires.items() if w.variables},
             earlier_spikes=self.earlier_spikes,
-            stopped_at=self._stopped_at(samples, resumable),
+            stopped_at=self._stopped_at(samples, engine.resumable),
         )
+
+    def _replay(self, samples: list[_Sample], engine: _Engine) -> Replay:
+        checksums = [sample.checksums for sample in samples]
+        return Replay(partial(_replayed, self._again, engine), checksums, ending(joined(samples[-1].pieces)))
 
     def _stopped_at(self, samples: list[_Sample], resumable: bool) -> Checkpoint | str:
         """A checkpoint, or why there is none."""
@@ -215,6 +267,16 @@ class CircuitDriver:
             return "Samples that learn run one after another, so their batch cannot go on. Use a batch of 1."
         end = self.first_tick + self.feeds.steps
         return Checkpoint.of(self.circuit, end, self.seed, [s.state for s in samples], self.last_spikes)
+
+
+def _alone(
+    advance: Advance, circuit: Circuit, states: list[CircuitState], chunks: list[TickRange]
+) -> list[TickRangeResult]:
+    return [advance(circuit, states[0], chunks[0])]
+
+
+def _replayed(again: Callable[[], CircuitDriver], engine: _Engine) -> Iterator[Iterator[Trains]]:
+    return again().replay(engine)
 
 
 def _as_spikes(trains: list[SpikeTrain], size: int) -> Spikes:

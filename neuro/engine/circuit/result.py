@@ -1,12 +1,15 @@
 """What a simulation of a circuit returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from neuro.engine.circuit.checkpoint import Checkpoint
-from neuro.engine.circuit.trains import SpikeTrain
+from neuro.engine.circuit.replay import Replay
+from neuro.engine.circuit.trains import Trains
 from neuro.engine.run import Run, Spikes
 from neuro.errors import InputError, require_choice
 from neuro.network.arrays import Array
@@ -21,7 +24,8 @@ class CircuitRun(Run):
     Attributes:
         states: Each recorded variable, as `[times, batch, ...]`.
         trains: For each sample, the spikes of every input and population. They are what a chip is
-            billed for, and are None if there were too many to keep.
+            billed for. If there were too many to keep, this is a `Replay`, which makes them again in pieces.
+        synops: The synaptic operations of each projection.
         learned: For each projection that learns, the last values of its rule's variables.
         earlier_spikes: The `last_spikes` of the checkpoint that the run went on from.
     """
@@ -30,7 +34,8 @@ class CircuitRun(Run):
     steps: int
     first_tick: int = 0
     states: dict[str, Array] = field(default_factory=dict)
-    trains: list[dict[str, SpikeTrain]] | None = None
+    trains: list[Trains] | Replay = field(default_factory=list)
+    synops: dict[str, int] = field(default_factory=dict)
     learned: dict[str, list[Array]] = field(default_factory=dict)
     earlier_spikes: dict[str, Array] = field(default_factory=dict)
     readout: Spikes | Array | None = None
@@ -61,6 +66,24 @@ class CircuitRun(Run):
         if isinstance(self.stopped_at, str):
             raise InputError(self.stopped_at)
         return self.stopped_at
+
+    def pieces(self) -> Iterable[Iterable[Trains]]:
+        """The spikes of each sample, some ticks at a time. They must be read in order."""
+        return self.trains.pieces() if isinstance(self.trains, Replay) else ([whole] for whole in self.trains)
+
+    @cached_property
+    def spikes_by_neuron(self) -> dict[str, Array]:
+        """The number of spikes of each neuron of every input and population, in all samples."""
+        counts = {name: np.zeros(source.size, np.int64) for name, source in self.network.sources.items()}
+        for trains in (piece for sample in self.pieces() for piece in sample):
+            for name, train in trains.items():
+                np.add.at(counts[name], train.neurons, 1)
+        return counts
+
+    def last_spikes(self) -> tuple[int, Trains]:
+        """The tick from which the last sample's spikes were kept, and those spikes."""
+        trains = self.trains.ending if isinstance(self.trains, Replay) else self.trains[-1]
+        return self.first_tick + self.steps - next(iter(trains.values())).steps, trains
 
     def frozen(self) -> Circuit:
         """The network with the weights and delays that it has learned, and no rules."""

@@ -69,3 +69,6 @@ class SpikeTrain(NamedTuple):
         spikes = slice(self.starts[first], self.starts[end])
         values = None if self.values is None else self.values[spikes]
         return SpikeTrain(self.starts[first : end + 1] - spikes.start, self.neurons[spikes], values)
+
+
+Trains = dict[str, SpikeTrain]  # the spikes of every input and population in the same ticks of one sample

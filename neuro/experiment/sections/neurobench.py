@@ -87,7 +87,7 @@ class CircuitNeuroBench(NeuroBench[CircuitRun]):
         self._add(run.activity, batch.samples, partial(_circuit_sizes, run.network, learned))
         network, calls = run.network, run.steps * run.activity.samples
         graded = sum(
-            synops_through(run, p) for p in network.projections if network.sources[p.source].payload_bits
+            run.synops[p.name] for p in network.projections if network.sources[p.source].payload_bits
         )
         dense = network.derived(
             "dense operations", lambda: sum(map(partial(_dense, network), network.projections))
@@ -128,14 +128,6 @@ def _synapses_met(projection: Synaptic, timetable: Timetable) -> int:
         return tokens * source.size * target.size // projection.heads
     scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
     return int(timetable.in_use(scores).sum()) * vectors.size // projection.heads
-
-
-def synops_through(run: CircuitRun, projection: Synapses) -> int:
-    """Count a run's synaptic operations in one projection of a circuit."""
-    if run.trains is None:
-        raise InputError("The run had too many spikes to keep for counting. Run it in pieces with `resume`.")
-    fired = (trains[projection.source].neurons for trains in run.trains)
-    return sum(int(projection.wiring.fan_out[neurons].sum(dtype=np.int64)) for neurons in fired)
 
 
 def _dense(network: Circuit, projection: Synapses) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from neuro.engine.circuit.result import CircuitRun
 from neuro.engine.run import Activity, PipelineRun
-from neuro.experiment.sections.neurobench import synops_through
 from neuro.experiment.sections.section import EvalBatch, UnpricedSection
 from neuro.network.pipeline.codes import Graded
 from neuro.network.pipeline.parts import Signal
@@ -100,7 +99,7 @@ class CircuitTextbook(UnpricedSection[CircuitRun]):
 
     def observe(self, batch: EvalBatch, run: CircuitRun) -> None:
         graded = {source.name for source in run.network.inputs if source.payload_bits}
-        macs = sum(synops_through(run, p) for p in run.network.projections if p.source in graded)
+        macs = sum(run.synops[p.name] for p in run.network.projections if p.source in graded)
         self._samples += batch.samples
         self._macs += macs
         self._synops += run.activity.synops - macs

@@ -43,10 +43,10 @@ def _fitted(name: str, run: CircuitRun) -> str:
 
 def _shown(run: CircuitRun, names: list[str]) -> dict[str, SpikeTrain]:
     """Return the last sample's spike trains, of the first and last few populations if there are many."""
-    assert run.trains is not None
+    trains = run.last_spikes()[1]
     names = [name for name in names if run.network.sources[name].fires] or names
     half = _MAX_POPULATIONS // 2
-    return {name: run.trains[-1][name] for name in dict.fromkeys(names[:half] + names[-half:])}
+    return {name: trains[name] for name in dict.fromkeys(names[:half] + names[-half:])}
 
 
 def _label_ticks(axes: Axes, run: CircuitRun, most: int) -> None:
@@ -57,13 +57,14 @@ def _label_ticks(axes: Axes, run: CircuitRun, most: int) -> None:
 
 def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
     """Draw the spikes of evenly spaced neurons, over as much of the end of the run as stays legible."""
+    start = run.last_spikes()[0]
     spikes, sizes = {}, {name: source.size for name, source in run.network.sources.items()}
     for name, train in _shown(run, list(sizes)).items():
         chosen = train.neurons % -(-sizes[name] // _RASTER_NEURONS) == 0
-        spikes[name] = run.first_tick + train.ticks[chosen].astype(np.int64), train.neurons[chosen]
+        spikes[name] = start + train.ticks[chosen].astype(np.int64), train.neurons[chosen]
     end = run.first_tick + run.steps
     crowded_until = [ticks[-_RASTER_SPIKES] for ticks, _ in spikes.values() if len(ticks) > _RASTER_SPIKES]
-    first = max([run.first_tick, *crowded_until])
+    first = max([start, *crowded_until])
     heights = [float(np.clip(sizes[name] / 40, 0.4, 2.2 if len(spikes) == 1 else 1.15)) for name in spikes]
     figure = style.figure(style.PAGE, 0.5 + sum(heights) + 0.08 * len(heights))
     panels = figure.subplots(len(spikes), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
@@ -83,13 +84,13 @@ def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
 def firing_rates(run: CircuitRun, colours: dict[str, str]) -> Figure:
     figure = style.figure(style.COLUMN, 2.6)
     axes = figure.subplots()
-    lines = {}
+    lines, start = {}, run.last_spikes()[0]
     for name, train in _shown(run, [population.name for population in run.network.populations]).items():
         bins = np.clip(len(train.neurons) // _SPIKES_IN_A_BIN, 1, _RATE_BINS)
-        edges = np.unique(np.linspace(0, run.steps, bins + 1).astype(int))
+        edges = np.unique(np.linspace(0, train.steps, bins + 1).astype(int))
         neuron_seconds = np.diff(edges) * run.network.dt * run.network.sources[name].size
         rates = np.diff(train.starts[edges]) / neuron_seconds
-        line = axes.stairs(rates, run.first_tick + edges, baseline=None, color=colours[name], linewidth=1)
+        line = axes.stairs(rates, start + edges, baseline=None, color=colours[name], linewidth=1)
         lines[_fitted(name, run)] = line
     axes.set(ylabel="Mean firing rate (Hz)", ylim=(0, None), xmargin=0)
     axes.grid(axis="y")

@@ -189,11 +189,12 @@ def _add_up_flows(
     receivers: Array,
     sums: Array,
 ) -> int:
-    """Fill in the bits from each core to each other, and count the pairs. A core's senders follow each other."""
+    """Fill in the bits between each two cores, and count the pairs. A core's senders follow each other."""
     homes, starts, cores, first_core = rows
     varies, first, end = np.uint64(len(bits) > 1), np.uint64(0), np.uint64(0)
     for index, sender in enumerate(senders):
-        if number := events[index]:
+        number = events[index]
+        if number:
             for entry in range(np.uint64(starts[sender]), np.uint64(starts[sender + 1])):
                 core = receivers[end] = cores[entry]
                 end += np.uint64(waiting[core] == 0)

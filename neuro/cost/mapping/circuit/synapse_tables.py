@@ -129,7 +129,7 @@ def _pieces(
 def _count(
     first: int, parts: Array, starts: Array, targets: Array, homes: Array, by_core: Array, cores: Array
 ) -> None:
-    """Add to each core's synapses and axons. Its third number is one more than the source that it saw last."""
+    """Add to each core's synapses and axons. Its third number marks the source that it saw last."""
     for source in range(len(parts)):
         mark, part, reached = first + source + 1, parts[source], 0
         for synapse in range(np.uint64(starts[source]), np.uint64(starts[source + 1])):

@@ -1,0 +1,186 @@
+"""Turns an interconnect's routes into the load that a circuit's spikes put on every link.
+
+Why it is fast: a route is made of straight runs, so only their ends are marked, with the bits that join a
+line of links and those that leave it. One running sum for each tick then turns the marks into loads.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from neuro.cost.events import WORD_BITS
+from neuro.cost.mapping.layout import Layout
+from neuro.cost.mesh import EAST, NORTH, SOUTH, WEST, Routes
+from neuro.cost.traffic import SpikeMessages
+from neuro.engine.circuit.addresses import prefetch_bytes, subroutine
+from neuro.engine.circuit.trains import SpikeTrain
+from neuro.engine.vector import kernel
+from neuro.network.arrays import Array
+
+ROWS_AHEAD = 3  # in events
+_ENTRIES_AHEAD = 128
+
+
+class SpikeRouter:
+    """The messages of a circuit in some ticks.
+
+    Attributes:
+        sent, received: `[ticks, cores and the host]`: the messages that leave and reach each core. The latter
+            stay zero without `counts_received`.
+    """
+
+    def __init__(self, layout: Layout, ticks: int, counts_received: bool) -> None:
+        self._layout, self._grid, self._counts_received = layout, layout.grid, counts_received
+        self.sent, self.received = np.zeros((2, ticks, layout.cores + 1), np.int64)
+        self._marks = np.zeros((ticks, *self._grid.links.shape), np.int64)
+
+    def send(
+        self, ticks: slice, events: SpikeTrain, messages: SpikeMessages, routes: Routes
+    ) -> tuple[float, float]:
+        """Route the messages of some events. Return their words on links within chips and between them."""
+        fanout, grid = messages.fanout, self._grid
+        within, between = _send(
+            events[:2],
+            (fanout.sources, fanout.starts, fanout.receivers, fanout.first_core),
+            messages.bits,
+            (routes.messages, routes.is_tree),
+            (self.sent[ticks], self.received[ticks], self._counts_received),
+            (grid.x, grid.y, grid.chip_x, grid.chip_y),
+            self._marks[ticks],
+        )
+        return within / WORD_BITS, between / WORD_BITS
+
+    def links(self) -> tuple[Array, Array, Array]:
+        """The most words on a link within a chip and between chips in each tick, and each link's total."""
+        within, between, totals = (bits / WORD_BITS for bits in _sum_marks(self._marks, self._grid.borders))
+        links = self._layout.chips * self._layout.mesh.links_per_chip
+        by_link = np.bincount(self._grid.links.ravel(), totals.ravel(), links)
+        return within, between, by_link[:links].reshape(self._layout.chips, -1)
+
+
+@subroutine
+def fetch_row(senders: Array, event: int, starts: Array, entries: Array) -> None:
+    """Prefetch an event's row of a table, if there is such an event, and the start of a later one's."""
+    if event + ROWS_AHEAD < len(senders):
+        prefetch_bytes(
+            np.int64(starts.ctypes.data) + starts.itemsize * senders[event + ROWS_AHEAD], np.int64(1)
+        )
+    if event < len(senders):
+        first, end = starts[senders[event]], starts[senders[event] + 1]
+        size = entries.itemsize * min(end - first, _ENTRIES_AHEAD)
+        prefetch_bytes(np.int64(entries.ctypes.data) + entries.itemsize * first, size)
+
+
+@kernel
+def _send(
+    events: Any, fanout: Any, bits: Array, routes: Any, ends: Any, mesh: Any, marks: Array
+) -> tuple[int, int]:
+    (tick_starts, senders), (sources, starts, cores, first_core) = events, fanout
+    (messages, is_tree), (sent, received, counts_received) = routes, ends
+    xs, ys, chip_x, chip_y = mesh
+    targets = xs[first_core:].view(np.uint64), ys[first_core:].view(np.uint64), chip_x, chip_y
+    reach = np.zeros((len(chip_x), 2), np.int64)
+    hops = crossings = 0
+    for tick in range(len(tick_starts) - 1):
+        arrived, now = received[tick, first_core:], marks[tick]
+        for event in range(tick_starts[tick], tick_starts[tick + 1]):
+            fetch_row(senders, event + ROWS_AHEAD, starts, cores)
+            sender = senders[event]
+            source, row = sources[sender], (np.uint64(starts[sender]), np.uint64(starts[sender + 1]))
+            router = np.uint64(xs[source]), np.uint64(ys[source])
+            sent[tick, source] += messages[sender]
+            if counts_received:
+                for entry in range(*row):
+                    arrived[cores[entry]] += 1
+            if is_tree:
+                length, crossed = _mark_tree(now, router, targets, cores, row, bits[0], reach)
+            else:
+                length, crossed = _mark_each(now, router, targets, cores, row, bits)
+            hops, crossings = hops + length, crossings + crossed
+    return hops - crossings, crossings
+
+
+@subroutine
+def _mark_each(
+    marks: Array, router: Any, targets: Any, cores: Array, row: Any, bits: Array
+) -> tuple[int, int]:
+    """Mark a message to each of some cores. Return the bits on all links, and on those between chips."""
+    (x, y), (xs, ys, chip_x, chip_y), varies = router, targets, np.uint64(len(bits) > 1)
+    from_chip_x, from_chip_y = chip_x[x], chip_y[y]
+    hops = crossings = sent = westward = 0
+    for entry in range(*row):
+        to_x, to_y, size = xs[cores[entry]], ys[cores[entry]], bits[entry * varies]
+        along, across = np.uint64(WEST if to_x < x else EAST), np.uint64(SOUTH if to_y < y else NORTH)
+        marks[along, to_x, y] -= size
+        marks[across, to_x, y] += size
+        marks[across, to_x, to_y] -= size
+        sent += size
+        westward += size * (to_x < x)
+        hops += size * (abs(np.int64(to_x - x)) + abs(np.int64(to_y - y)))
+        crossings += size * (abs(chip_x[to_x] - from_chip_x) + abs(chip_y[to_y] - from_chip_y))
+    marks[WEST, x, y] += westward
+    marks[EAST, x, y] += sent - westward
+    return hops, crossings
+
+
+@subroutine
+def _mark_tree(
+    marks: Array, router: Any, targets: Any, cores: Array, row: Any, size: int, reach: Array
+) -> tuple[int, int]:
+    """Mark one message to all its cores: to the farthest column each way, and in each to the farthest row.
+
+    Return the bits on all links, and on those between chips. `reach` is room for how far it goes to the south
+    and north in each column, and is left zero.
+    """
+    (x, y), (xs, ys, chip_x, chip_y) = router, targets
+    west = east = x
+    for entry in range(*row):
+        to_x, northward = xs[cores[entry]], np.int64(ys[cores[entry]] - y)
+        west, east = min(west, to_x), max(east, to_x)
+        reach[to_x, 0], reach[to_x, 1] = min(reach[to_x, 0], northward), max(reach[to_x, 1], northward)
+    marks[WEST, x, y] += size
+    marks[WEST, west, y] -= size
+    marks[EAST, x, y] += size
+    marks[EAST, east, y] -= size
+    hops, crossings = np.int64(east - west), chip_x[east] - chip_x[west]
+    for entry in range(*row):  # a column that is met again has no reach left
+        to_x = xs[cores[entry]]
+        south, north = y + np.uint64(reach[to_x, 0]), y + np.uint64(reach[to_x, 1])
+        reach[to_x, 0] = reach[to_x, 1] = 0
+        marks[SOUTH, to_x, y] += size
+        marks[SOUTH, to_x, south] -= size
+        marks[NORTH, to_x, y] += size
+        marks[NORTH, to_x, north] -= size
+        hops, crossings = hops + np.int64(north - south), crossings + chip_y[north] - chip_y[south]
+    return size * hops, size * crossings
+
+
+@kernel
+def _sum_marks(marks: Array, borders: Array) -> tuple[Array, Array, Array]:
+    """Sum the marks towards the east and north. Those of the other two directions are met end first."""
+    ticks, _, width, height = marks.shape
+    within, between, totals = np.zeros(ticks), np.zeros(ticks), np.zeros(borders.size, np.int64)
+    shared, border_of = np.zeros(borders.max() + 1, np.int64), borders.ravel()
+    crossing, cells = np.flatnonzero(border_of >= 0), width * height
+    for tick in range(ticks):
+        loads = marks[tick].ravel()
+        for direction in range(4):
+            plane = loads[direction * cells : (direction + 1) * cells]
+            # A line's marks sum to zero, so a sum along columns can run on from one to the next.
+            gap = np.uint64(height if direction < NORTH else 1)
+            for first in range(gap):
+                load = 0
+                for cell in range(first, np.uint64(cells), gap):
+                    load += plane[cell]
+                    plane[cell] = abs(load)
+        for link in range(len(loads)):
+            totals[link] += loads[link]
+        shared.fill(0)
+        for link in crossing:
+            shared[border_of[link]] += loads[link]
+            loads[link] = 0
+        busiest = 0
+        for link in range(len(loads)):
+            busiest = max(busiest, loads[link])
+        within[tick], between[tick] = busiest, shared.max() if len(shared) else 0
+    return within, between, totals
