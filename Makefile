@@ -6,7 +6,8 @@ INSTALL := $(BIN)/pip install --quiet --no-compile
 PINNED := $(INSTALL) --constraint constraints.txt
 # The build of torch: cpu, or pypi. On Linux, PyPI's brings gigabytes of CUDA, which only an NVIDIA GPU can use.
 TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && echo cpu || echo pypi)
-CPU_TORCH := $(shell grep '^torch==' constraints.txt)+cpu
+TORCH_VERSION := $(shell sed -n 's/^torch==//p' constraints.txt)
+CPU_TORCH := torch==$(TORCH_VERSION)+cpu
 CPU_INDEX ?= https://download.pytorch.org/whl/cpu
 # Each of these files marks a finished install.
 WITH_TORCH := $(VENV)/.torch
@@ -69,12 +70,13 @@ benchmark: $(WITH_BENCHMARKS)
 	$(BIN)/python benchmarks/large_table.py
 
 # A CPU build comes from pip's own sources if they have one, as a mirror may, and else from PyTorch's index.
-# Where neither has it, the next install takes PyPI's build.
+# Where neither has it, the next install takes PyPI's build. Any build that is installed already stays.
 $(WITH_TORCH): constraints.txt
 	$(if $(filter cpu pypi,$(TORCH)),,$(error TORCH must be cpu or pypi, not '$(TORCH)'))
 	$(PYTHON) -m venv $(VENV)
 ifeq ($(TORCH),cpu)
-	$(INSTALL) --no-deps $(CPU_TORCH) 2>/dev/null \
+	$(BIN)/pip list 2>/dev/null | grep -q '^torch  *$(TORCH_VERSION)' \
+		|| $(INSTALL) --no-deps $(CPU_TORCH) 2>/dev/null \
 		|| $(INSTALL) --no-deps --retries 1 --index-url $(CPU_INDEX) $(CPU_TORCH) \
 		|| echo "Found no CPU build of torch, so PyPI's is installed, which is several GB larger."
 endif

@@ -25,8 +25,8 @@ def make(tmp_path):
         script(programs / "nvidia-smi", f"exit {int(not has_gpu)}")
         script(home / "bin/neuro-sim", "")
         script(home / "bin/python", "")
-        answer = f'[ "$1" = list ] && echo "{listed}"; ! echo "$*" | grep -q -e "{fails_on}"'
-        script(home / "bin/pip", f'echo "$*" >> {log}; {answer}')
+        installing = f'echo "$*" >> {log}; ! echo "$*" | grep -q -e "{fails_on}"'
+        script(home / "bin/pip", f'if [ "$1" = list ]; then echo "{listed}"; else {installing}; fi')
         log.write_text("")
         environment = {"PATH": f"{programs}:{os.environ['PATH']}"}
         command = ["make", "--silent", "PYTHON=true", f"VENV={home}", *words]
@@ -61,6 +61,12 @@ def test_a_mac_or_a_gpu_gets_pypis_build(make, words, machine):
     assert package.endswith("--editable .")
 
 
+def test_a_cuda_build_of_the_pinned_version_is_kept(make):
+    pin = next(line for line in (ROOT / "constraints.txt").read_text().split() if line.startswith("torch=="))
+    (package,) = make("demo", listed=pin.replace("==", "   "))[2]
+    assert package.endswith("--editable .")
+
+
 def test_an_unknown_build_is_refused(make):
     status, said, calls = make("demo", "TORCH=cuda")
     assert (status, "TORCH must be cpu or pypi" in said, calls) == (2, True, [])
@@ -77,8 +83,8 @@ def test_only_the_benchmarks_install_their_peers(make):
 def test_the_gpu_target_installs_cuda_only_where_there_is_a_gpu(make):
     status, said, calls = make("gpu")
     assert (status, "finds no NVIDIA GPU" in said, calls) == (2, True, [])
-    status, _, (listing, package) = make("gpu", has_gpu=True)
-    assert (status, listing, package.endswith(".[gpu,xla-cuda]")) == (0, "list", True)
+    status, _, (package,) = make("gpu", has_gpu=True)
+    assert (status, package.endswith(".[gpu,xla-cuda]")) == (0, True)
 
 
 def test_the_gpu_target_replaces_a_cpu_build(make):

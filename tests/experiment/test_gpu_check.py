@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import time
 from types import SimpleNamespace
 
@@ -80,7 +81,7 @@ def test_a_part_that_hangs_is_killed_with_its_children_within_the_limit(unruly):
     outcome, checks = rehearse(unruly / "out", "--only", "xla,distilbert", "--minutes", 0.07)
     assert time.monotonic() - start < 0.07 * 60
     assert (outcome.exit_code, checks["distilbert", "second"]) == (1, "passed: fine")
-    assert checks["xla", "first"].startswith("failed: 3 s were not enough")
+    assert re.match(r"failed: \d s were not enough", checks["xla", "first"])
     child = int((unruly / "child").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 

@@ -18,7 +18,7 @@ _SIZES = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _CONFIGS = {
     "distilbert": (hf.DistilBertForSequenceClassification, hf.DistilBertConfig(hidden_dim=32, **_SIZES)),
     "bert-base": (hf.BertForSequenceClassification, hf.BertConfig(intermediate_size=32, **_SIZES)),
-    "gpt2": (hf.GPT2LMHeadModel, hf.GPT2Config(vocab_size=50, **_SIZES)),
+    "gpt2": (hf.GPT2LMHeadModel, hf.GPT2Config(vocab_size=50, bos_token_id=0, eos_token_id=0, **_SIZES)),
     "wide-decoder": (hf.LlamaForCausalLM, hf.LlamaConfig(vocab_size=50, intermediate_size=32, **_SIZES)),
 }
 

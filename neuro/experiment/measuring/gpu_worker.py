@@ -1,6 +1,7 @@
 """The process that runs one part of `neuro-sim check-gpu`: `python -m` this, PART DEVICE SECONDS JOURNAL."""
 
 import faulthandler
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -29,5 +30,6 @@ if __name__ == "__main__":
     part, device, seconds, journal = sys.argv[1], sys.argv[2], float(sys.argv[3]), Path(sys.argv[4])
     deadline = time.monotonic() + _TIMING_SHARE * seconds
     faulthandler.enable()
-    faulthandler.dump_traceback_later(_TRACEBACK_SHARE * seconds)
+    faulthandler.register(signal.SIGALRM, all_threads=False)  # reading a running thread's frames may crash
+    signal.setitimer(signal.ITIMER_REAL, _TRACEBACK_SHARE * seconds)
     run_checks(list(checks_of(part, device, journal.parent, deadline)), journal)
