@@ -1,4 +1,7 @@
-"""Keeps conversions and teachers' answers on disk, under a hash of everything that they depend on."""
+"""Keeps conversions and models' answers on disk, under a hash of everything that they depend on.
+
+Reading it needs no torch.
+"""
 
 import functools
 import hashlib
@@ -7,21 +10,23 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from platformdirs import user_cache_path
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from safetensors import SafetensorError, numpy
 
-from neuro.conversion.digests import OpaqueError, digest
 from neuro.errors import NeuroError
 from neuro.files.atomic import staged
 from neuro.network import forms
+from neuro.network.arrays import Array
 from neuro.network.pipeline.pipeline import Pipeline
 
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
 MAX_BYTES = 4 * 2**30
+_LEAST_BYTES = 2**20  # that an entry counts for, which limits their number
 _ENTRY = re.compile(r"(answers-|tokens-)?[0-9a-f]{64}\.safetensors")
 
 
@@ -32,13 +37,17 @@ def folder() -> Path:
 
 def key(*content: object) -> str | None:
     """A hash of the content and of the code that works on it, or None if some content cannot be read."""
+    import torch
+
+    from neuro.conversion.digests import OpaqueError, digest
+
     try:
-        return digest(_code(), str(torch.__version__), np.__version__, *content)
+        return digest(code_digest(), str(torch.__version__), np.__version__, *content)
     except OpaqueError:
         return None
 
 
-def known_model(model: nn.Module, architecture: str) -> object:
+def known_model(model: "nn.Module", architecture: str) -> object:
     """The content for a key of a model whose `architecture` fixes everything but its tensors."""
     return architecture, model.state_dict(), dict(model.named_buffers())
 
@@ -64,8 +73,10 @@ def _next(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()
 
 
-def tensors(name: str | None, work: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+def tensors(name: str | None, work: Callable[[], dict[str, "Tensor"]]) -> dict[str, "Tensor"]:
     """The stored result of some work. If there is none, the work is done, and kept if it has a name."""
+    from safetensors.torch import load_file, save_file
+
     if not name:
         return work()
     with suppress(OSError, SafetensorError):
@@ -74,8 +85,20 @@ def tensors(name: str | None, work: Callable[[], dict[str, Tensor]]) -> dict[str
     return result
 
 
+def arrays(name: str) -> dict[str, Array] | None:
+    """The arrays that were kept under a name, or None if they are absent or damaged."""
+    with suppress(OSError, SafetensorError):
+        return numpy.load_file(_used(name))
+    return None
+
+
+def keep_arrays(name: str, content: dict[str, Array]) -> None:
+    _write(name, functools.partial(numpy.save_file, content))
+
+
 @functools.cache
-def _code() -> bytes:
+def code_digest() -> bytes:
+    """A hash of this package's source."""
     files = sorted(Path(__file__).parent.parent.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
@@ -95,6 +118,6 @@ def _write(name: str, save: Callable[[Path], object]) -> None:
             save(scratch / f"{name}.safetensors")
         entries, total = (path for path in folder().iterdir() if _ENTRY.fullmatch(path.name)), 0
         for path in sorted(entries, key=lambda path: -path.stat().st_mtime):
-            total += path.stat().st_size
+            total += max(path.stat().st_size, _LEAST_BYTES)
             if total > MAX_BYTES and path.stem != name:
                 path.unlink()

@@ -72,6 +72,7 @@ def convert(
     outputs: int | None = None,
     announce: Callable[[str], None] = lambda _: None,
     others: list[Pipeline] | None = None,
+    on_cached: Callable[[str], None] = lambda _: None,
 ) -> Pipeline:
     """Convert a torch or StableHLO model, or fetch the same conversion from the cache.
 
@@ -81,6 +82,7 @@ def convert(
         outputs: How many of a float model's outputs to convert. By default, all.
         announce: Is told of each step as it starts.
         others: Is filled with the other networks that `sparsify` tried on its way.
+        on_cached: Is given the name under which the cache keeps them all.
     """
     if is_stablehlo(model):
         if rules:
@@ -105,6 +107,8 @@ def convert(
         if not (networks := cache.fetch(key)):
             made = _quantised(captured(), options, announce)[: None if keeps_others else 1]
             cache.store(key, networks := [replace(network, labels=labels) for network in made])
+    if key:
+        on_cached(key)
     if others is not None:
         others += networks[1:]
     return networks[0]

@@ -29,15 +29,14 @@ def compile_function(assembly: str, name: str) -> MachineFunction:
     """Compile a module of LLVM assembly, load it, and find the function called `name`."""
     with global_compiler_lock:
         cpu_target.target_context.refresh()  # so that LLVM finds the C library's functions
-    return compiled(assembly, lambda: assembly, name)
+    return compiled(assembly, lambda: assembly, name, target())
 
 
-def compiled(recipe: object, assembly: Callable[[], str], name: str) -> MachineFunction:
+def compiled(recipe: object, assembly: Callable[[], str], name: str, cpu: Cpu) -> MachineFunction:
     """Load the function called `name` of a module that calls no library.
 
     The module's `assembly` is written and compiled only if no code is stored under the `repr` of `recipe`.
     """
-    cpu = target()
     key = sha256(repr((recipe, cpu, llvmlite.__version__, engine_digest())).encode()).hexdigest()
     with global_compiler_lock:  # Numba uses the same LLVM context, perhaps on another thread
         machine = _machine(cpu)
@@ -51,9 +50,9 @@ def compiled(recipe: object, assembly: Callable[[], str], name: str) -> MachineF
 
 def as_callable(code: MachineFunction, arguments: Sequence[Any]) -> Callable[..., int]:
     """A Python function that calls machine code with arguments of these ctypes, and releases the GIL."""
-    function: Any = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(code.address)
-    function.code = code  # so that it lives as long
-    return function  # type: ignore[no-any-return]
+    function = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(code.address)
+    vars(function)["code"] = code  # so that it lives as long
+    return function
 
 
 def _machine(cpu: Cpu) -> Any:

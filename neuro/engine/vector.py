@@ -21,7 +21,7 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 @cache
 def engine_digest() -> str:
-    """A hash of the engine's source. Numba alone would not notice a change to a kernel's callee."""
+    """A hash of the source that kernels may use. Numba alone would not notice a change to a callee."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
 

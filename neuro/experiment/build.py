@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from neuro.conversion import cache
 from neuro.errors import InputError, warn
 from neuro.experiment import data, outputs
 from neuro.experiment.circuits import CircuitModel
@@ -59,23 +60,29 @@ def convert(inputs: Inputs, announce: Callable[[str], None]) -> ConvertedModel:
 
 
 def _converted(inputs: Inputs, announce: Callable[[str], None], tried: list[Pipeline]) -> Pipeline:
-    from neuro.conversion import convert
-
     source, trained = inputs.source, inputs.trained
     if trained and trained.convert:
         return replace(trained.convert(), labels=source.labels)
-    calibration = inputs.calibration()
-    with inputs.experiment.document.blame("model", "source"):
-        network = convert.convert(
-            source.module,
-            calibration,
-            inputs.options,
-            rules=source.rules,
-            architecture=source.architecture,
-            outputs=2 if source.task == "question-answering" else 1,
-            announce=announce,
-            others=tried,
-        )
+    calibration, memo = inputs.calibration(), source.memo
+    about = "conversion", calibration, inputs.options
+    if memo and (stored := cache.fetch(memo.recall(*about))):
+        network, tried[:] = stored[0], stored[1:]
+    else:
+        from neuro.conversion import convert
+
+        module = source.module
+        with inputs.experiment.document.blame("model", "source"):
+            network = convert.convert(
+                module,
+                calibration,
+                inputs.options,
+                rules=source.rules,
+                architecture=source.architecture,
+                outputs=2 if source.task == "question-answering" else 1,
+                announce=announce,
+                others=tried,
+                on_cached=lambda name: memo.note(name, *about) if memo else None,
+            )
     if tables := trained and trained.summary.tables:
         row_bytes, table_bytes = _ROW_NUMBER_BYTES * tables.width, _ROW_NUMBER_BYTES * tables.parameters
         network = replace(network, row_bytes=row_bytes, table_bytes=table_bytes)

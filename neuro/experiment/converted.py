@@ -78,7 +78,7 @@ class ConvertedModel:
         has_all_weights = (
             conversion and conversion.weight_bits == 8 and not (conversion.prune or conversion.sparsity)
         )
-        if has_all_weights and inputs.source.module is not None and not (network.neurons or inputs.trained):
+        if has_all_weights and inputs.source.held is not None and not (network.neurons or inputs.trained):
             typical = inputs.source.arguments(next(inputs.typical()))
             sections["control"] = Int8Quality(self.task, inputs.source, typical)
         if self.task in ("language", "seq2seq"):

@@ -2,10 +2,15 @@
 
 import base64
 import io
+import multiprocessing
+import signal
+import sys
+import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +24,13 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
 from neuro import wording
+from neuro.engine.threads import thread_count
 from neuro.files.unicode import valid
 from neuro.report.figures import style
 from neuro.report.figures.style import Drawing
+
+_MOST_PROCESSES = 4
+_ADOPTED: list[Callable[[], str]] = []  # in a forked process only
 
 
 def drawn(draw: Drawing) -> Figure:
@@ -53,7 +62,31 @@ def save(draw: Drawing, stem: Path) -> str:
 def save_all(drawings: Mapping[str, Drawing], folder: Path) -> dict[str, str]:
     """Write figures under `figures/` in a folder, and return the data address of each by its name."""
     (folder / "figures").mkdir()
-    return {name: save(draw, folder / "figures" / name) for name, draw in drawings.items()}
+    jobs = [partial(save, draw, folder / "figures" / name) for name, draw in drawings.items()]
+    return dict(zip(drawings, _side_by_side(jobs), strict=True))
+
+
+def _side_by_side(jobs: Sequence[Callable[[], str]]) -> list[str]:
+    """Do some jobs in forked processes where that is safe, since drawing holds the GIL."""
+    processes = min(thread_count(None), len(jobs) // 2, _MOST_PROCESSES)
+    is_alone = sum(not thread.daemon for thread in threading.enumerate()) == 1  # no other may hold a lock
+    if processes < 2 or sys.platform != "linux" or not is_alone or multiprocessing.current_process().daemon:
+        return [job() for job in jobs]
+    with (
+        _styled(),
+        ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _adopt, (jobs,)) as pool,
+    ):
+        return list(pool.map(_do_job, range(len(jobs))))
+
+
+def _adopt(jobs: Sequence[Callable[[], str]]) -> None:
+    """Start a forked process, which has the jobs without their being pickled. Its parent handles Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _ADOPTED[:] = jobs
+
+
+def _do_job(number: int) -> str:
+    return _ADOPTED[number]()
 
 
 def as_address(draw: Drawing) -> str:

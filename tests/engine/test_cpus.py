@@ -64,7 +64,7 @@ def test_pruned_weights_are_listed_and_give_the_exact_product(cpu, monkeypatch):
 @pytest.mark.parametrize(("density", "listed"), [(0.05, 1), (1, 0)])
 def test_only_sparse_spikes_are_listed(cpu, monkeypatch, density, listed):
     rng, calls = np.random.default_rng(2), []
-    monkeypatch.setattr(products.Events, "multiply", lambda *_: calls.append(1))
+    monkeypatch.setattr(products.ListedDigits, "multiply", lambda *_: calls.append(1))
     weights = Weights.of(sparse(rng, (64, 64), 127, 1, np.int8))
     synapses.FixedSynapses(weights).padded_currents(sparse(rng, (12, 1, 64), 60, density, np.int16), 64)
     assert len(calls) == listed
@@ -132,6 +132,6 @@ def test_a_search_for_steps_compiles_nothing_anew(classifier, monkeypatch):
 
     calibration = zoo.sentences(32, seed=1)
     neuro.convert(classifier, calibration, alpha=0.051)
-    monkeypatch.setattr(llvm, "compiled", lambda recipe, *_: pytest.fail(f"compiled {recipe[1]}"))
+    monkeypatch.setattr(llvm, "compiled", lambda recipe, *_: pytest.fail(f"compiled {recipe[0]}"))
     for alpha in 0.03, 0.11:
         assert neuro.convert(classifier, calibration, alpha=alpha).conversion.alpha == alpha

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from neuro.engine import llvm
+from neuro.engine.emitter import emitted
 from neuro.engine.pipeline.compiler import Compiled
 from neuro.network.program.program import Program, Step
 
@@ -39,6 +40,21 @@ def test_a_file_that_was_cut_short_is_compiled_again(folder, kept):
 def test_code_runs_where_no_cache_can_be_written(folder):
     folder.rmdir()
     assert answer(7) == 7
+
+
+@emitted
+def doubled(code, numbers):
+    for row in code.range(0, numbers.shape[0]):
+        for span in code.spans(0, numbers.shape[1], 8):
+            numbers.at(row, 0)[span] *= 2
+
+
+def test_a_kernel_refuses_an_array_that_it_would_misread():
+    numbers = np.arange(38.0).reshape(2, 19)
+    with pytest.raises(ValueError, match="doubled was given an array whose last axis is not contiguous"):
+        doubled(numbers[:, ::2])
+    doubled(numbers[::-1, 1:])
+    np.testing.assert_array_equal(numbers, np.arange(38.0).reshape(2, 19) * [1, *[2] * 18])
 
 
 @pytest.mark.parametrize("view", [np.s_[:3, :2, :11], np.s_[::-2, 1::2, 5:16], np.s_[:3, :2, ::2]])

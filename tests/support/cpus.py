@@ -8,6 +8,8 @@ from llvmlite import binding
 
 from neuro.engine import llvm
 from neuro.engine.cpu import Cpu, target
+from neuro.engine.emitter import writer
+from neuro.engine.pipeline import synapses
 
 _X86, _ARM = target().triple, "aarch64-unknown-linux-gnu"
 _AVX2 = "+avx,+avx2,+bmi,+bmi2,+lzcnt,+popcnt"
@@ -37,7 +39,8 @@ def running_on(cpu):
             binding.initialize_all_targets()
             binding.initialize_all_asmprinters()
             patch.setattr(llvm, "as_callable", _emulated)
-        patch.setattr(llvm, "target", lambda: cpu)
+        for module in writer, synapses:
+            patch.setattr(module, "target", lambda: cpu)
         yield
 
 

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 
+from neuro.engine.emitter import ArrayRef, Register, Writer, emitted
 from neuro.engine.vector import kernel
 from neuro.layers.linear import levels_of
 from neuro.network.arrays import Array
@@ -19,6 +21,7 @@ MAX_COMPENSATED_INPUTS = 8192  # the method holds their square in memory
 
 _BLOCK = 128
 _NEURONS_AT_ONCE = 8192
+_NEURONS_IN_TURN = 16
 _DAMPING = 0.01
 _POLISHES = 3
 _BALANCE_PER_BIT, _MAX_BALANCE = 0.1, 0.4  # as a power
@@ -60,7 +63,7 @@ class InputStats:
     """
 
     def __init__(self, x: Tensor, by_importance: bool, lost: Tensor | None = None) -> None:
-        hessian = (x.T @ x).double() / len(x)
+        hessian = (x.T @ x).double().div_(len(x))
         power = hessian.diagonal().clone()
         self._order = power.argsort(descending=True) if by_importance else torch.arange(len(power))
         # Few tokens for many inputs show correlations that are only chance, so they are trusted less.
@@ -73,11 +76,10 @@ class InputStats:
         backwards = self._order.flip(0)
         hessian = hessian[backwards.unsqueeze(1), backwards]
         self._hessian = hessian.float().flip(0, 1)
-        lower = torch.linalg.cholesky(hessian)
-        inverse = hessian.zero_().fill_diagonal_(1).T  # these matrices are the peak of a conversion's memory
-        torch.linalg.solve_triangular(lower, inverse, upper=False, out=inverse)
-        del lower
-        self._upper = inverse.float().flip(0, 1).contiguous()
+        # These matrices are the peak of a conversion's memory, so LAPACK works in place.
+        lower = linalg.cholesky(hessian.numpy().T, lower=True, overwrite_a=True, check_finite=False)
+        inverse, _ = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)
+        self._upper = torch.from_numpy(inverse[::-1, ::-1].astype(np.float32, order="C"))
 
     def costs(self) -> Tensor:
         """The cost of a squared error in each input's weight, after the later ones have made up for it."""
@@ -141,18 +143,28 @@ class InputStats:
         return scales[torch.stack(errors).argmin(dim=0), torch.arange(len(weight)), 0]
 
 
-@kernel
-def _round_block(block: Array, upper: Array, kept: Array, least: int, most: int, errors: Array) -> None:
-    """Round a block in place. It is fast because one neuron's weights stay in the first cache."""
-    for neuron in range(len(block)):
-        weights = block[neuron]
-        for axon in range(len(weights)):
-            level = min(max(np.rint(weights[axon]), least), most) if kept[neuron, axon] else 0.0
-            errors[neuron, axon] = error = np.float32((weights[axon] - level) / upper[axon, axon])
-            weights[axon] = level
-            later, shares = weights[axon + 1 :], upper[axon, axon + 1 :]
-            for index in range(len(later)):
-                later[index] -= error * shares[index]
+@emitted
+def _round_block(
+    code: Writer,
+    block: ArrayRef,
+    upper: ArrayRef,
+    kept: ArrayRef,
+    least: Register,
+    most: Register,
+    errors: ArrayRef,
+) -> None:
+    """Round a block in place. Several neurons take turns, since each one's next weight waits for its last."""
+    neurons, inputs = block.shape
+    for first in code.range(0, neurons, _NEURONS_IN_TURN):
+        for axon in code.range(0, inputs):
+            for neuron in code.range(first, neurons.at_most(first + _NEURONS_IN_TURN)):
+                weights, shares = block.at(neuron), upper.at(axon)
+                rounded = weights[axon].intrinsic("rint").at_least(least).at_most(most)
+                level = kept.at(neuron)[axon].differs(0).choose(rounded, 0)
+                errors.at(neuron)[axon] = error = ((weights[axon].real(64) - level) / shares[axon]).real(32)
+                weights[axon] = level
+                for later in code.spans(axon + 1, inputs, code.cpu.vector_bytes // 4):
+                    weights[later] -= error * shares[later]
 
 
 @kernel

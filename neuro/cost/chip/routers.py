@@ -3,16 +3,15 @@
 Why it is fast: a pipeline has few senders, and all are busy, so each sender's links are tabulated once.
 """
 
-from typing import Any
-
 import numpy as np
 
 from neuro.cost.mapping.layout import Layout
 from neuro.cost.mesh import CHIP_LINKS, EAST, NORTH, SOUTH, WEST, RouterGrid, Routes
 from neuro.cost.traffic import Fanout
-from neuro.engine.vector import kernel
+from neuro.engine.emitter import ArrayRef, Local, Reduction, Register, Writer, emitted
 from neuro.network.arrays import Array
 
+_LANES = 16
 _FEW_CHIPS = 2  # on which a table of all senders is quicker than finding those that cross
 
 
@@ -34,8 +33,8 @@ def link_tables(layout: Layout, fanout: Fanout, routes: Routes) -> dict[int, tup
             low, high = _senders_by_chip(layout, fanout, np.arange(first, last + 1))
         ends = np.cumsum(high - low)
         table = np.zeros((ends[-1], mesh.links_per_chip), np.min_scalar_type(fanout.deliveries.max()))
-        legs = starts.astype(np.int64), grid.x[receivers], grid.y[receivers]
-        _walk(senders, legs, grid.links, first, ends - high, table)
+        legs = np.ascontiguousarray(np.column_stack([starts, grid.x[receivers], grid.y[receivers]]), np.int64)
+        _walk(np.ascontiguousarray(senders), legs, grid.links, first, ends - high, table)
         for chip, rows in enumerate(np.split(table, ends[:-1])):
             if rows.any():
                 routes.links[first + chip] = slice(low[chip], high[chip]), rows
@@ -67,60 +66,81 @@ def _senders_by_chip(layout: Layout, fanout: Fanout, chips: Array) -> tuple[Arra
     return low, np.where(may_cross.any(axis=1), high, low)
 
 
-@kernel
-def _walk(senders: Array, legs: Any, links: Array, first_chip: int, first_rows: Array, table: Array) -> None:
-    starts, to_x, to_y = legs
-    for leg in range(len(senders)):
-        x, y = starts[leg, 0], starts[leg, 1]
-        while x != to_x[leg] or y != to_y[leg]:
-            dx = np.sign(to_x[leg] - x)
-            dy = 0 if dx else np.sign(to_y[leg] - y)
-            direction = (EAST if dx > 0 else WEST) if dx else (NORTH if dy > 0 else SOUTH)
-            chip, link = divmod(links[direction, min(x, x + dx), min(y, y + dy)], table.shape[1])
-            table[first_rows[chip - first_chip] + senders[leg], link] += 1
-            x, y = x + dx, y + dy
+@emitted
+def _walk(
+    code: Writer,
+    senders: ArrayRef,
+    legs: ArrayRef,
+    links: ArrayRef,
+    first_chip: Register,
+    first_rows: ArrayRef,
+    table: ArrayRef,
+) -> None:
+    """Count the links of each leg, which runs along its row and then along its last column."""
+    for leg in code.range(0, senders.shape[0]):
+        x, y, to_x, to_y = (legs.at(leg)[column] for column in range(4))
+        for is_along, start, end, ways in ((True, x, to_x, (EAST, WEST)), (False, y, to_y, (NORTH, SOUTH))):
+            for place in code.range(start.at_most(end), start.at_least(end)):
+                link = links.at((end > start).choose(*ways), *((place, y) if is_along else (to_x, place)))[0]
+                table.at(first_rows[link // table.shape[1] - first_chip] + senders[leg])[
+                    link % table.shape[1]
+                ] += 1
 
 
-@kernel
-def add_bits(bits: Array, first_tick: int, sent: Array, first_sender: int, links: Array) -> None:
-    """Put the bits of the senders that `links` has rows for on those. Early ticks are mostly silent."""
-    tokens, ticks, _ = sent.shape
-    for token in range(tokens):
-        for tick in range(ticks):
-            load = bits[token, first_tick + tick]
-            for sender in range(len(links)):
-                count = sent[token, tick, first_sender + sender]
-                if count:
-                    for link in range(len(load)):
-                        load[link] += count * links[sender, link]
+@emitted
+def add_bits(
+    code: Writer,
+    loads: ArrayRef,
+    first_tick: Register,
+    runs: ArrayRef,
+    sent: ArrayRef,
+    first_sender: Register,
+    links: ArrayRef,
+) -> None:
+    """Add the `[rows, ticks, senders]` bits of the senders that `links` has rows for to a chip's loads.
+
+    `loads` is `[slots, ticks, links]`. Each of the `runs` has a first row, a number of rows and a first slot.
+    """
+    for run in code.range(0, runs.shape[0]):
+        first_row, rows, first_slot = (runs.at(run)[column] for column in range(3))
+        for row in code.range(0, rows):
+            for tick in code.range(0, sent.shape[1]):
+                load, bits = (
+                    loads.at(first_slot + row, first_tick + tick),
+                    sent.at(first_row + row, tick, first_sender),
+                )
+                for span in code.spans(0, links.shape[1], 4 * _LANES if code.cpu.has("avx512bw") else _LANES):
+                    total = Local(load[span])
+                    for sender in code.range(0, links.shape[0]):
+                        total.value += links.at(sender)[span].to(loads.bits) * bits[sender].to(loads.bits)
+                    load[span] = total.value
 
 
-@kernel
 def raise_link_peaks(bits: Array, first_slot: int, alone: Array, streamed: Array) -> None:
     """Raise the peaks of hops and chip hops to one chip's `[slots, ticks, links]`.
 
     In a stream, slots that lie a whole interval apart happen at once, for different samples.
     """
-    slots, ticks, links = bits.shape
     interval = streamed.shape[1]
-    folded = np.zeros((interval, ticks, links), bits.dtype)
-    for slot in range(slots):
-        for tick in range(ticks):
-            load, total = bits[slot, tick], folded[(first_slot + slot) % interval, tick]
-            for link in range(links):
-                total[link] += load[link]
+    folded = np.zeros((interval, *bits.shape[1:]), bits.dtype)
+    for start in range(-(first_slot % interval), len(bits), interval):
+        part = bits[max(start, 0) : start + interval]
+        folded[max(-start, 0) :][: len(part)] += part
     _raise_to(alone, first_slot, bits)
-    _raise_to(streamed, 0 * first_slot, folded)
+    _raise_to(streamed, 0, folded)
 
 
-@kernel
-def _raise_to(peaks: Array, first_slot: int, bits: Array) -> None:
-    for slot in range(bits.shape[0]):
-        for tick in range(bits.shape[1]):
-            within, between = bits[slot, tick, CHIP_LINKS:], bits[slot, tick, :CHIP_LINKS]
-            for resource, load in enumerate((within, between)):
-                peak = np.int32(0)
-                for link in range(len(load)):
-                    peak = max(peak, load[link])
-                place = resource, first_slot + slot, tick
-                peaks[place] = max(peaks[place], peak)
+@emitted
+def _raise_to(code: Writer, peaks: ArrayRef, first_slot: Register, bits: ArrayRef) -> None:
+    for slot in code.range(0, bits.shape[0]):
+        for tick in code.range(0, bits.shape[1]):
+            for resource, (first, stop) in enumerate(
+                ((CHIP_LINKS, bits.shape[2]), (0, code.number(CHIP_LINKS)))
+            ):
+                peak, so_far = (
+                    Reduction(code, _LANES, bits.bits, is_peak=True),
+                    peaks.at(resource, first_slot + slot),
+                )
+                for span in code.spans(first, stop, _LANES):
+                    peak.take(bits.at(slot, tick)[span], span)
+                so_far[tick] = so_far[tick].at_least(peak.value)

@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import count
 from math import inf
 from typing import Any, NamedTuple
 
@@ -205,15 +203,14 @@ class PipelineSlots:
         self, layers: list[ReducedLayer], intervals: Array, spread: MapFunction
     ) -> tuple[Sequence[Peaks], Sequence[Peaks]]:
         """Each sample's peaks as `[slots, ticks]`: alone, and in a stream at these intervals."""
-        crossings = defaultdict(list)
-        for when, bits, tables in (sent for layer in layers for sent in layer.sent):
-            for chip, (senders, table) in tables.items():
-                crossings[chip].append((when, offsets(when.tokens), bits, senders.start, table))
         by_sample = self.on_cores(layers, queued=False)
         queued = self.on_cores(layers, queued=True) if self.traffic.awake else by_sample
-        is_heavy = self._links(layers).max() * WORD_BITS >= 2**31  # no tick has more than the whole run
-        finish = partial(self._finish_sample, list(crossings.values()), np.int64 if is_heavy else np.int32)
-        alone, streamed = zip(*spread(finish, count(), by_sample, queued, intervals.tolist()), strict=True)
+        on_links, units = self._on_links(layers, intervals, spread), self.timing.units.values()
+        alone = [peaks | links for peaks, (links, _) in zip(by_sample, on_links, strict=True)]
+        streamed = [
+            self.in_stream(peaks, interval, units) | links
+            for peaks, interval, (_, links) in zip(queued, intervals.tolist(), on_links, strict=True)
+        ]
         return alone, streamed
 
     def on_cores(self, layers: list[ReducedLayer], queued: bool) -> list[Peaks]:
@@ -307,28 +304,33 @@ class PipelineSlots:
             loads["neuron"][:] = neurons[np.searchsorted(starts, slots, side="right") - 1, np.newaxis]
         return slots, loads
 
-    def _finish_sample(
-        self,
-        by_chip: list[list[tuple[When, Array, Array, int, Array]]],
-        dtype: Any,
-        sample: int,
-        alone: Peaks,
-        queued: Peaks,
-        interval: int,
-    ) -> tuple[Peaks, Peaks]:
-        """Add the loads of the shared links. Return a sample's peaks when alone, and when in a stream."""
-        (slots, ticks), streamed = (
-            alone["neuron"].shape,
-            self.in_stream(queued, interval, self.timing.units.values()),
-        )
-        on_links = [np.zeros((len(LINKS), length, ticks), np.int64) for length in (slots, interval)]
-        for crossings in by_chip:
-            spans = [(int(when.slots[sample]), int(when.tokens[sample])) for when, *_ in crossings]
-            first, end = min(spans)[0], max(map(sum, spans))
-            loads = np.zeros((end - first, ticks, self.layout.mesh.links_per_chip), dtype)
-            for (when, first_rows, bits, sender, links), (slot, tokens) in zip(crossings, spans, strict=True):
-                sent = bits[first_rows[sample] :][:tokens]
-                routers.add_bits(loads[slot - first :], when.tick, sent, sender, links)
-            routers.raise_link_peaks(loads, first, *on_links)
-        links_alone, links_streamed = (dict(zip(LINKS, bits / WORD_BITS, strict=True)) for bits in on_links)
-        return alone | links_alone, streamed | links_streamed
+    def _on_links(
+        self, layers: list[ReducedLayer], intervals: Array, spread: MapFunction
+    ) -> list[list[Peaks]]:
+        """Each sample's peaks on the shared links: when alone, and when in a stream."""
+        ticks, links, by_chip = self.timetable.period, self.layout.mesh.links_per_chip, defaultdict(list)
+        for when, bits, tables in (sent for layer in layers for sent in layer.sent):
+            runs = np.stack([offsets(when.tokens), when.tokens, when.slots], axis=1)
+            for chip, (senders, table) in tables.items():
+                by_chip[chip].append((when.tick, runs, np.ascontiguousarray(bits), senders.start, table))
+        lengths = np.stack([self.timetable.slots, intervals], axis=1).tolist()
+        peaks = [[np.zeros((len(LINKS), slots, ticks), np.int64) for slots in pair] for pair in lengths]
+        is_heavy = self._links(layers).max() * WORD_BITS >= 2**31  # no tick has more than the whole run
+
+        def raise_peaks(samples: slice) -> None:
+            for crossings in by_chip.values():
+                runs = np.array([each[1][samples] for each in crossings])
+                firsts = runs[..., 2].min(axis=0)
+                spans = (runs[..., 1] + runs[..., 2]).max(axis=0) - firsts
+                runs[..., 2] += offsets(spans) - firsts
+                loads = np.zeros((spans.sum(), ticks, links), np.int64 if is_heavy else np.int32)
+                for (tick, _, *sent), placed in zip(crossings, runs, strict=True):
+                    routers.add_bits(loads, tick, placed, *sent)
+                for rows, first, pair in zip(
+                    sample_rows(spans), firsts.tolist(), peaks[samples], strict=True
+                ):
+                    routers.raise_link_peaks(loads[rows], first, *pair)
+
+        at_once = max(_MAX_CELLS // (int(self.timetable.slots.max()) * ticks * links), 1)
+        list(spread(raise_peaks, [slice(first, first + at_once) for first in range(0, len(peaks), at_once)]))
+        return [[dict(zip(LINKS, bits / WORD_BITS, strict=True)) for bits in pair] for pair in peaks]

@@ -1,6 +1,6 @@
 """How long a chip's ticks last."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from neuro.cost.events import LINKS, TIMED, WHOLE_DEVICE, Unit
 from neuro.cost.mesh import Mesh
 from neuro.cost.traffic import Totals
 from neuro.cost.usage import Peaks, Usage
-from neuro.engine.vector import kernel
+from neuro.engine.emitter import ArrayRef, LaneSpan, Local, Register, Writer, emitted
 from neuro.network.arrays import Array
+
+_CASES_AT_ONCE = 32
 
 
 class Timing:
@@ -127,7 +129,6 @@ class Handshakes(Timing):
         return ({"barrier": round_trip} if usage.travel is None else {}) | super().shortest(usage)
 
 
-@kernel
 def _sum_of_slowest(loads: Array, times: Array, starts: Array) -> Array:
     """Sum the slowest unit's time over the ticks, in each case.
 
@@ -136,41 +137,60 @@ def _sum_of_slowest(loads: Array, times: Array, starts: Array) -> Array:
     Why it is fast: a unit is passed over in a tick where another is slower in every case, and a tick that
     has one unit left only adds to that unit's loads.
     """
-    (kinds, ticks), cases, units = loads.shape, times.shape[1], len(starts) - 1
-    low, high, summed = np.full(kinds, np.inf), np.full(kinds, -np.inf), np.zeros(kinds)
-    for kind in range(kinds):
-        for case in range(cases):
-            low[kind] = min(low[kind], times[kind, case])
-            high[kind] = max(high[kind], times[kind, case])
-    total, slowest, busy, longest = np.zeros(cases), np.empty(cases), np.empty(cases), np.empty(units)
-    for tick in range(ticks):
-        certain, leader, rivals = -1.0, 0, 0
-        for unit in range(units):
-            shortest = longest[unit] = 0.0
-            for kind in range(starts[unit], starts[unit + 1]):
-                shortest += loads[kind, tick] * low[kind]
-                longest[unit] += loads[kind, tick] * high[kind]
-            if shortest > certain:
-                certain, leader = shortest, unit
-        for unit in range(units):
-            rivals += unit != leader and longest[unit] > certain
-        if not rivals:
-            for kind in range(starts[leader], starts[leader + 1]):
-                summed[kind] += loads[kind, tick]
-            continue
-        slowest.fill(0.0)
-        for unit in range(units):
-            if unit == leader or longest[unit] > certain:
-                busy.fill(0.0)
-                for kind in range(starts[unit], starts[unit + 1]):
-                    load = loads[kind, tick]
-                    for case in range(cases):
-                        busy[case] += load * times[kind, case]
-                for case in range(cases):
-                    slowest[case] = busy[case] if busy[case] > slowest[case] else slowest[case]
-        for case in range(cases):
-            total[case] += slowest[case]
-    for kind in range(kinds):
-        for case in range(cases):
-            total[case] += summed[kind] * times[kind, case]
+    total, summed = np.zeros(times.shape[1]), np.zeros(len(loads))
+    extremes, longest = np.array([times.min(axis=1), times.max(axis=1)]), np.empty(len(starts) - 1)
+    _add_slowest(loads, times, extremes, starts, longest, summed, total)
+    for load, of_kind in zip(summed, times, strict=True):
+        total += load * of_kind
     return total
+
+
+@emitted
+def _add_slowest(
+    code: Writer,
+    loads: ArrayRef,
+    times: ArrayRef,
+    extremes: ArrayRef,
+    starts: ArrayRef,
+    longest: ArrayRef,
+    summed: ArrayRef,
+    total: ArrayRef,
+) -> None:
+    """Add each tick to the `total` of each case, or to the `summed` loads if one unit is slowest in all."""
+    units = longest.shape[0]
+
+    def busy(
+        unit: Register, tick: Register, time_of: Callable[[Register], Register], lanes: int = 1
+    ) -> Register:
+        time = Local(code.number(0.0, lanes=lanes))
+        for kind in code.range(starts[unit], starts[unit + 1]):
+            time.value += loads.at(kind)[tick] * time_of(kind)
+        return time.value
+
+    def slowest(tick: Register, cases: LaneSpan, leader: Register, certain: Register) -> Register:
+        time = Local(code.number(0.0, lanes=cases.lanes))
+        for unit in code.range(0, units):
+            with code.when(unit.equals(leader) | (longest[unit] > certain)):
+                time.value = busy(unit, tick, lambda kind: times.at(kind)[cases], cases.lanes).at_least(
+                    time.value
+                )
+        return time.value
+
+    for tick in code.range(0, loads.shape[1]):
+        certain, leader, rivals = (
+            Local(code.number(-1.0)),
+            Local(code.number(0)),
+            Local(code.number(0)),
+        )
+        for unit in code.range(0, units):
+            shortest, longest[unit] = (busy(unit, tick, extremes.at(end).__getitem__) for end in (0, 1))
+            with code.when(shortest > certain.value):
+                certain.value, leader.value = shortest, unit
+        for unit in code.range(0, units):
+            rivals.value += unit.differs(leader.value) & (longest[unit] > certain.value)
+        with code.when(rivals.value.equals(0)):
+            for kind in code.range(starts[leader.value], starts[leader.value + 1]):
+                summed[kind] += loads.at(kind)[tick]
+        with code.when(rivals.value > 0):
+            for cases in code.spans(0, total.shape[0], _CASES_AT_ONCE):
+                total[cases] += slowest(tick, cases, leader.value, certain.value)

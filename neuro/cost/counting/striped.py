@@ -25,6 +25,7 @@ from neuro.cost.mapping.pipeline.striped_layout import (
 from neuro.cost.mapping.pipeline.text_memory import moved_state_bytes
 from neuro.cost.tables import TableBytes
 from neuro.cost.traffic import Stage, StripedLayer, StripedTraffic, Totals
+from neuro.engine.pipeline.spikes import spikes_in_runs
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code, PowersOfTwo, Spike
 from neuro.network.pipeline.parts import (
@@ -152,6 +153,12 @@ class _BlockCounter:
     def _in_blocks(self, by_token: Array) -> Array:
         dtype = np.result_type(by_token, np.int64) if by_token.ndim == 1 else np.int32
         return np.add.reduceat(by_token[self.order], self.starts, dtype=dtype)
+
+    def _spikes_in_blocks(self, levels: Array, code: Code) -> Array:
+        """Each input's spikes in each block, as `[blocks, inputs]`."""
+        return spikes_in_runs(
+            levels[self.order], code, np.stack([self.starts, self.starts + self.tokens], axis=1)
+        )
 
     def _in_rows(self, by_input: Array) -> Array:
         """Sum a last axis of inputs over those that each row of cores has."""
@@ -338,7 +345,7 @@ class _BlockCounter:
         has_bitmap = weight_bytes(weights, bits) < weights.size * bits / 8
         inputs, fan_out = self._in_rows(np.array([np.ones(weights.shape[1]), weights.fan_out]))
         if self.work.levels:
-            fired = self._in_blocks(code.spikes(self.work.on(projection)))
+            fired = self._spikes_in_blocks(self.work.on(projection), code)
             spikes, synops = self._in_rows(fired), self._in_rows(fired * weights.fan_out)
             in_full = self._in_rows(fired > 0) * weights.shape[0]
             read = self._in_rows((fired > 0) * weights.fan_out) if has_bitmap else in_full

@@ -13,14 +13,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from neuro.cost.mapping.annealing import FREE, Partners, Slots, annealed, total_length
 from neuro.cost.mapping.options import MAX_CHIPS, Constraints
 from neuro.cost.mapping.tiling import Tiling, total_cores
 from neuro.cost.mesh import Mesh
-from neuro.engine.vector import kernel
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
 
-_FREE = -1
 _WORTH_LEAVING_ROW_MAJOR = 0.98  # a smaller gain may be only an error in the traffic
 _MAX_SWEEPS, _FLOWS_READ_PER_CORE = 1000, 40_000  # so that the time is linear in the cores
 _MAX_FLOWS, _MAX_PARTNERS = 2**22, 500  # past both, placing would take gigabytes and gain little
@@ -42,7 +41,7 @@ class Pins:
 
     def __init__(self, mesh: Mesh, tilings: Mapping[str, Tiling], constraints: Constraints) -> None:
         self.mesh, self.cores = mesh, total_cores(tilings)
-        self.slot, self.chip = np.full((2, self.cores), _FREE)
+        self.slot, self.chip = np.full((2, self.cores), FREE)
         for name, tiling in tilings.items():
             constraint = constraints[name]
             if constraint.cores:
@@ -51,7 +50,7 @@ class Pins:
                 self.chip[tiling.span] = self.slot[tiling.span] // mesh.cores_per_chip
             elif constraint.chip is not None:
                 self.chip[tiling.span] = constraint.chip
-            taken = np.bincount(self.chip[self.chip != _FREE], minlength=1)
+            taken = np.bincount(self.chip[self.chip != FREE], minlength=1)
             if taken.max() > mesh.cores_per_chip:
                 raise MappingError(
                     f"With layer {name!r}, {taken.max():,} cores are pinned to chip {taken.argmax()}, which "
@@ -68,7 +67,7 @@ class Pins:
             )
         if max(slots) >= MAX_CHIPS * self.mesh.cores_per_chip:
             raise MappingError(f"Layer {name!r} is pinned to core {max(slots):,}, past {MAX_CHIPS:,} chips.")
-        used, uses = np.unique(np.append(self.slot[self.slot != _FREE], slots), return_counts=True)
+        used, uses = np.unique(np.append(self.slot[self.slot != FREE], slots), return_counts=True)
         if uses.max() > 1:
             raise MappingError(
                 f"Layer {name!r} is pinned to core {used[uses.argmax()]}, which is taken twice."
@@ -77,16 +76,16 @@ class Pins:
     def fill(self, cores: Array, path: Array) -> Array:
         """Each core's slot, where those that are not pinned follow each other along a path of all slots."""
         slots = self.slot.copy()
-        for chip in (*np.unique(self.chip[self.chip != _FREE]), _FREE):
-            waiting = cores[(self.chip[cores] == chip) & (slots[cores] == _FREE)]
+        for chip in (*np.unique(self.chip[self.chip != FREE]), FREE):
+            waiting = cores[(self.chip[cores] == chip) & (slots[cores] == FREE)]
             path = path[~np.isin(path, slots)]
-            offered = path if chip == _FREE else path[path // self.mesh.cores_per_chip == chip]
+            offered = path if chip == FREE else path[path // self.mesh.cores_per_chip == chip]
             slots[waiting] = offered[: len(waiting)]
         return np.append(slots, 0)
 
     def gathered(self, slots: Array) -> Array:
         """Move each run of free cores to the free slots nearest the pinned core before it, or after."""
-        pinned, slots = np.flatnonzero(self.chip != _FREE), slots.copy()
+        pinned, slots = np.flatnonzero(self.chip != FREE), slots.copy()
         free = np.setdiff1d(np.arange(self.chips * self.mesh.cores_per_chip), slots[pinned])
         for before, after in pairwise([-1, *pinned, self.cores]):
             if run := list(range(before + 1, after)):
@@ -111,22 +110,21 @@ def place(flows: Iterable[Flows], pins: Pins, effort: float = 1.0) -> Array:
     x, y = (
         at + (_CHIP_HOP - 1.0) * (at // side) for at, side in ((columns, mesh.columns), (rows, mesh.rows))
     )
-    graph = both_ways.indptr.astype(np.int64), both_ways.indices.astype(np.int32), both_ways.data
+    graph = Partners(both_ways.indptr.astype(np.int64), both_ways.indices.astype(np.int32), both_ways.data)
 
     def cost(slots: Array) -> float:
-        return _total_length(graph, x[slots], y[slots])
+        return total_length(graph, x[slots], y[slots])
 
     if not cost(row_major):
         return row_major
     start = min(row_major, *_starts(both_ways, pins), key=cost)
     down, along = mesh.arranged(pins.chips)
-    slot_at = np.full((along * mesh.columns + 2, down * mesh.rows + 2, mesh.cores_per_router), _FREE)
+    slot_at = np.full((along * mesh.columns + 2, down * mesh.rows + 2, mesh.cores_per_router), FREE)
     slot_at[columns + 1, rows + 1, every_slot % mesh.cores_per_chip % mesh.cores_per_router] = every_slot
     sweeps = min(_MAX_SWEEPS, ceil(effort * _FLOWS_READ_PER_CORE * pins.cores / both_ways.nnz))
     heats = np.geomspace(_HOT, _COLD, sweeps) * both_ways.sum() / pins.cores
-    annealed, rules = start.copy(), (pins.slot, pins.chip, mesh.cores_per_chip)
-    _anneal(graph, (x, y, columns, rows, slot_at), rules, heats, annealed)
-    best = min(start, annealed, key=cost)
+    slots = Slots(x, y, columns, rows, slot_at, mesh.cores_per_chip)
+    best = min(start, annealed(graph, slots, pins.slot, pins.chip, heats, start), key=cost)
     return best if cost(best) < _WORTH_LEAVING_ROW_MAJOR * cost(row_major) else row_major
 
 
@@ -152,7 +150,7 @@ def _starts(flows: Any, pins: Pins) -> Iterator[Array]:
     for order in (np.arange(pins.cores), reverse_cuthill_mckee(among_cores, symmetric_mode=True)):
         used = np.arange(mesh.cores_per_chip) < _shares(among_cores, order, pins)[:, np.newaxis]
         yield (slots := pins.fill(order, np.append(path[used], path[~used])))
-        if pins.chip.max() != _FREE:
+        if pins.chip.max() != FREE:
             yield pins.gathered(slots)
 
 
@@ -173,65 +171,3 @@ def _shares(flows: Any, order: Array, pins: Pins) -> Array:
     for totals in lowest[:0:-1]:
         empty.append(int(totals[: empty[-1] + 1].argmin()))
     return np.asarray(room - np.diff([0, *empty[::-1]]))
-
-
-@kernel
-def _total_length(graph: Any, x: Array, y: Array) -> float:
-    total = 0.0
-    for core in range(len(x)):
-        total += _length(graph, core, x[core], y[core], x, y)
-    return total
-
-
-@kernel
-def _length(graph: Any, core: int, at_x: float, at_y: float, x: Array, y: Array) -> float:
-    """The distance that all a core's traffic would go if the core were at some place."""
-    starts, partners, traffic = graph
-    total = 0.0
-    for flow in range(starts[core], starts[core + 1]):
-        partner = partners[flow]
-        if partner != core:
-            total += traffic[flow] * (abs(at_x - x[partner]) + abs(at_y - y[partner]))
-    return total
-
-
-@kernel
-def _anneal(graph: Any, grid: Any, rules: Any, heats: Array, slots: Array) -> None:
-    """Swap cores at random. It is fast since a core is only tried next to itself or a partner."""
-    (starts, partners, _), (slot_x, slot_y, columns, rows, slot_at) = graph, grid
-    (pinned_slot, pinned_chip, room), cores = rules, len(slots) - 1
-    x, y, holder, state = np.empty(cores + 1), np.empty(cores + 1), np.full(len(slot_x), _FREE), 1
-    for core in range(cores, -1, -1):
-        x[core], y[core] = slot_x[slots[core]], slot_y[slots[core]]
-        holder[slots[core]] = core if core < cores else _FREE
-    for heat in heats:
-        for core in range(cores):
-            state = state * 48271 % 2147483647
-            pick, step = divmod(state, 9 * slot_at.shape[2])
-            flow = starts[core] + pick % (2 * (starts[core + 1] - starts[core]) + 1)
-            near = slots[partners[flow] if flow < starts[core + 1] else core]
-            old, new = slots[core], slot_at[columns[near] + step % 3, rows[near] + step // 3 % 3, step // 9]
-            other = holder[new]
-            if new == _FREE or (slot_x[new] == x[core] and slot_y[new] == y[core]):
-                continue
-            leaves, mate = old // room != new // room, core if other == _FREE else other
-            if max(pinned_slot[core], pinned_slot[mate]) != _FREE or (
-                leaves and max(pinned_chip[core], pinned_chip[mate]) != _FREE
-            ):
-                continue
-            change = _move(graph, core, slot_x[new], slot_y[new], x, y)
-            if other != _FREE:
-                change += _move(graph, other, slot_x[old], slot_y[old], x, y)
-            state = state * 48271 % 2147483647
-            if change < heat * state / 2147483647:
-                old, new = new, old
-            slots[mate], holder[new], x[mate], y[mate] = new, other, slot_x[new], slot_y[new]
-            slots[core], holder[old], x[core], y[core] = old, core, slot_x[old], slot_y[old]
-
-
-@kernel
-def _move(graph: Any, core: int, to_x: float, to_y: float, x: Array, y: Array) -> float:
-    """Move a core, and return how much longer its traffic has become."""
-    change = _length(graph, core, to_x, to_y, x, y) - _length(graph, core, x[core], y[core], x, y)
-    x[core], y[core] = to_x, to_y
-    return change

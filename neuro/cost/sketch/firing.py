@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
-from scipy.optimize import brentq
 
 from neuro.engine.run import PipelineRun
 from neuro.errors import InputError
@@ -97,6 +96,8 @@ def at_rate(code: Code, rate: float) -> FiringRate:
         )
     if code.ticks == 1:
         return FiringRate.of_share(rate)
+    from scipy.optimize import brentq  # its import takes a sixth of a second
+
     return FiringRate.of_normal(
         code, brentq(lambda rms: FiringRate.of_normal(code, rms).rate - rate, *_RMS_RANGE)
     )

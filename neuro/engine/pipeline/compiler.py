@@ -10,24 +10,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from neuro.engine.emitter import Buffer, Code, Reduction, Span, Value, Variable, emitted
+from neuro.engine.emitter import ArrayRef, LaneSpan, Local, Reduction, Register, Writer, emitted
 from neuro.network.arrays import Array
 from neuro.network.pipeline.state import Lifetime
 from neuro.network.program.operators import ELEMENTWISE, REDUCTIONS, Bounds
 from neuro.network.program.program import MAX_SHIFT, SHIFTS, Program, Step
 
-_ELEMENTWISE: dict[str, Callable[..., Value]] = {
-    "add": Value.__add__,
-    "subtract": Value.__sub__,
-    "multiply": Value.__mul__,
-    "minimum": Value.at_most,
-    "maximum": Value.at_least,
-    "shift_left": Value.__lshift__,
-    "shift_right": Value.__rshift__,
+_ELEMENTWISE: dict[str, Callable[..., Register]] = {
+    "add": Register.__add__,
+    "subtract": Register.__sub__,
+    "multiply": Register.__mul__,
+    "minimum": Register.at_most,
+    "maximum": Register.at_least,
+    "shift_left": Register.__lshift__,
+    "shift_right": Register.__rshift__,
     "shift_round": lambda x, bits: (x + (x.code.number(1, x.bits) << bits).shifted_unsigned(1)) >> bits,
     "absolute": abs,
-    "mask": Value.__and__,
-    "bit_length": lambda x: -x.at_least(0).counted("ctlz") + x.bits,
+    "mask": Register.__and__,
+    "bit_length": lambda x: -x.at_least(0).intrinsic("ctlz") + x.bits,
     "if_less": lambda a, b, then, otherwise: (a < b).choose(then, otherwise),
     "saturate": lambda x, limit: x.at_least(-limit).at_most(limit),
 }
@@ -83,10 +83,10 @@ def shared_by_rows(shape: tuple[int, ...]) -> Array:
 
 @emitted
 def _run(
-    code: Code, token_info: Buffer, *arrays: Buffer, program: Program, lifetimes: Sequence[Lifetime]
-) -> Value:
+    code: Writer, token_info: ArrayRef, *arrays: ArrayRef, program: Program, lifetimes: Sequence[Lifetime]
+) -> Register:
     """Run a program on its parameters, constants, inputs and outputs, and return the saturations."""
-    total = Variable(code.number(0))
+    total = Local(code.number(0))
     for token in code.range(0, token_info.shape[0]):
         columns = [token_info.at(token)[column] for column in range(5)]
         for group in code.range(0, arrays[2].shape[1]):
@@ -100,11 +100,11 @@ class _GroupWriter:
 
     def __init__(
         self,
-        code: Code,
+        code: Writer,
         program: Program,
-        arrays: Sequence[Buffer],
+        arrays: Sequence[ArrayRef],
         lifetimes: Sequence[Lifetime],
-        place: Sequence[Value],
+        place: Sequence[Register],
     ) -> None:
         self.code, self.program, self.lanes = code, program, code.cpu.vector_bytes // 4
         self.first_variable = len(program.outputs) - len(lifetimes)
@@ -121,18 +121,18 @@ class _GroupWriter:
         self.ranges: list[Bounds] = []
         for each in program.steps:
             self.ranges.append(self._range(each))
-        self.shared: dict[int, Value] = {}  # the values that are the same for the whole group
+        self.shared: dict[int, Register] = {}  # the values that are the same for the whole group
         self.counted: set[int] = set()
         self.saturations = Reduction(code, self.lanes, 32)
 
-    def write(self) -> Value:
+    def write(self) -> Register:
         program = self.program
         for phase in range(len(program.work)):
             for position, step in enumerate(program.steps):
                 known = position in self.shared or program.per_neuron[position]
                 if program.phase[position] == phase and not known:
                     operands = [self.shared[operand] for operand in step.operands]
-                    self.shared[position] = self._step(position, operands, Span(0, 1))
+                    self.shared[position] = self._step(position, operands, LaneSpan(0, 1))
             self._pass(phase)
         return self.saturations.value
 
@@ -160,7 +160,7 @@ class _GroupWriter:
         self.counted.update(values)
         self.shared |= {position: reduction.value for position, reduction in reductions.items()}
 
-    def _value(self, position: int, values: dict[int, Value], span: Span) -> Value:
+    def _value(self, position: int, values: dict[int, Register], span: LaneSpan) -> Register:
         """The value of a step in a span of neurons. Its code is written unless `values` has it."""
         if position not in values:
             operands = [
@@ -169,10 +169,10 @@ class _GroupWriter:
             values[position] = self._step(position, operands, span)
         return values[position]
 
-    def _row(self, array: Buffer) -> Buffer:
+    def _row(self, array: ArrayRef) -> ArrayRef:
         return array.at(self.state[array][0] if array in self.state else self.token, self.group)
 
-    def _step(self, position: int, operands: list[Value], span: Span) -> Value:
+    def _step(self, position: int, operands: list[Register], span: LaneSpan) -> Register:
         step, bits = self.program.steps[position], _bits(self.ranges[position])
         if not operands:
             return self._leaf(step, span).to(bits)
@@ -184,7 +184,7 @@ class _GroupWriter:
             self.saturations.take(result.differs(operands[0]), span)
         return result.to(bits)
 
-    def _leaf(self, step: Step, span: Span) -> Value:
+    def _leaf(self, step: Step, span: LaneSpan) -> Register:
         if step.operator == "input":
             value = self._row(array := self.inputs[step.value])[span]
             return self.state[array][1].equals(0).choose(0, value) if array in self.state else value

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from neuro.engine.cpu import Cpu
-from neuro.engine.emitter import Buffer, Code, Span, Value, Variable, joined
+from neuro.engine.emitter import ArrayRef, LaneSpan, Local, Register, Writer, joined
 
 STEP = 4  # inputs
 SAFE_INPUTS = 2**15  # so many products of two bytes cannot overflow a lane
@@ -27,7 +27,7 @@ class Multiplier(NamedTuple):
             is assumed for ARM. It only decides which kernel runs.
     """
 
-    add: Callable[[Value, Value, Value], Value]
+    add: Callable[[Register, Register, Register], Register]
     digit_bits: int
     offset: int
     list_cost: float
@@ -46,7 +46,7 @@ def multiplier_of(cpu: Cpu) -> Multiplier:
     return Multiplier(_plain, 8, 0, 1.4)
 
 
-def _plain(sums: Value, weights: Value, digits: Value) -> Value:
+def _plain(sums: Register, weights: Register, digits: Register) -> Register:
     """The meaning of a step, in instructions that any CPU has."""
     weights, digits = weights.viewed(16), digits.viewed(16)
     for lower in (8, 0):
@@ -55,16 +55,16 @@ def _plain(sums: Value, weights: Value, digits: Value) -> Value:
     return sums
 
 
-def _arm_dot_product(sums: Value, weights: Value, digits: Value) -> Value:
+def _arm_dot_product(sums: Register, weights: Register, digits: Register) -> Register:
     return sums.code.call("aarch64.neon.sdot.v4i32.v16i8", sums, sums, weights, digits)
 
 
-def _vnni(sums: Value, weights: Value, digits: Value) -> Value:
+def _vnni(sums: Register, weights: Register, digits: Register) -> Register:
     name = f"x86.avx512.vpdpbusd.{32 * sums.lanes}"
     return sums.code.call(name, sums, sums, weights.viewed(32), digits.viewed(32))
 
 
-def _in_pairs(sums: Value, weights: Value, digits: Value) -> Value:
+def _in_pairs(sums: Register, weights: Register, digits: Register) -> Register:
     """Sum pairs of products in 16 bits, which digits of 7 bits cannot saturate, and then pairs of those."""
     code, is_wide = sums.code, sums.lanes == 16
     ones = code.number(1, 16, 2 * sums.lanes)
@@ -82,17 +82,15 @@ def tile_rows(cpu: Cpu) -> int:
 class Tile:
     """The sums of some rows of levels and some neurons, which stay in registers while inputs add to them."""
 
-    def __init__(self, code: Code, rows: int, neurons: int) -> None:
+    def __init__(self, code: Writer, rows: int, neurons: int) -> None:
         self._add, self._width = multiplier_of(code.cpu).add, code.cpu.vector_bytes
         zeros, firsts = code.number(0, 32, self._width // STEP), range(0, neurons, self._width)
-        self._sums = [
-            {first: [Variable(zeros) for _ in range(STEP)] for first in firsts} for _ in range(rows)
-        ]
+        self._sums = [{first: [Local(zeros) for _ in range(STEP)] for first in firsts} for _ in range(rows)]
 
-    def step(self, panel: Buffer, places: Sequence[Value], digits: Sequence[Value]) -> None:
+    def step(self, panel: ArrayRef, places: Sequence[Register], digits: Sequence[Register]) -> None:
         """Add four inputs, whose weights start at these places in a panel, with each row's four digits."""
         for first in self._sums[0]:
-            weights = [panel[Span(place + first, self._width)] for place in places]
+            weights = [panel[LaneSpan(place + first, self._width)] for place in places]
             for _ in range(2):
                 weights = [
                     _zipped(weights[i], weights[i + 2], upper) for i in (0, 1) for upper in (False, True)
@@ -102,7 +100,7 @@ class Tile:
                 for total, interleaved in zip(row[first], weights, strict=True):
                     total.value = self._add(total.value, interleaved, in_every_lane)
 
-    def row(self, row: int) -> Value:
+    def row(self, row: int) -> Register:
         """The sums of one row, in the order of the neurons. Of each 16, a register has four."""
         lanes = self._width // STEP
         places = [neuron // 4 % STEP * lanes + neuron // 16 * 4 + neuron % 4 for neuron in range(self._width)]
@@ -110,7 +108,7 @@ class Tile:
         return joined([part.shuffled(places) for part in parts])
 
 
-def _zipped(a: Value, b: Value, upper: bool) -> Value:
+def _zipped(a: Register, b: Register, upper: bool) -> Register:
     """Interleave the lower or upper halves of each 16 bytes of two vectors, which takes one instruction."""
     lanes = [lane for lane in range(a.lanes) if (lane % 16 >= 8) == upper]
     return a.shuffled([lane + side for lane in lanes for side in (0, a.lanes)], b)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,7 @@ def _even_shares(tokens: Tokens, threads: int) -> list[int]:
 
 def _room_for_levels(timetable: Timetable) -> Levels:
     """Zeros for every signal, in one piece of memory, which the system can give in a few large pages."""
-    kinds = {}
+    kinds: dict[Signal, tuple[tuple[int, int], np.dtype[Any]]] = {}
     for population in timetable.network.populations:
         shape = (
             int(population.rows(timetable.lengths).sum()),

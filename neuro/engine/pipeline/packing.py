@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from neuro.engine.emitter import Buffer, Code, Span, Value, emitted
+from neuro.engine.emitter import ArrayRef, LaneSpan, Register, Writer, emitted
 from neuro.engine.pipeline.multipliers import STEP
 from neuro.network.arrays import Array
 
@@ -20,8 +20,8 @@ def aligned(shape: tuple[int, ...], dtype: type[np.integer]) -> Array:
 
 def panels(samples: int, heads: int, rows: int, columns: int, fill: int) -> Array:
     """Bytes of `[samples, heads, panels, rows, 64]` that all hold `fill`, with rows for whole steps."""
-    room = aligned((samples, heads, -(-columns // PANEL), rows + -rows % STEP, PANEL), np.uint8)
-    room.fill(fill)
+    room = aligned((samples, heads, -(-columns // PANEL), rows + -rows % STEP, PANEL), np.int8)
+    room.view(np.uint8).fill(fill)
     return room
 
 
@@ -29,24 +29,25 @@ def write(matrices: Array, into: Array, first_row: int, first_column: int, offse
     """Put matrices of `[heads, rows, columns]`, with or without samples, into panels, plus `offset`."""
     by_sample = matrices if matrices.ndim == 4 else matrices[np.newaxis]
     is_turned = by_sample.strides[2] == by_sample.itemsize
-    if not is_turned and by_sample.strides[3] != by_sample.itemsize:
-        by_sample = np.ascontiguousarray(by_sample)
-    _write(by_sample, into, first_row, first_column, offset, is_turned=is_turned)
+    source = by_sample.swapaxes(2, 3) if is_turned else by_sample
+    source = source if source.strides[3] == source.itemsize else np.ascontiguousarray(source)
+    _write(source, into, first_row, first_column, offset, is_turned=is_turned)
 
 
 @emitted
 def _write(
-    code: Code,
-    source: Buffer,
-    target: Buffer,
-    first_row: Value,
-    first_column: Value,
-    offset: Value,
+    code: Writer,
+    source: ArrayRef,
+    target: ArrayRef,
+    first_row: Register,
+    first_column: Register,
+    offset: Register,
     *,
     is_turned: bool,
 ) -> None:
-    """Copy square tiles as vectors, and the edges singly. If `is_turned`, columns are contiguous."""
-    (samples, heads, rows, columns), side = source.shape, 16 if target.bits == 8 else 8
+    """Copy square tiles as vectors, and the edges singly. If `is_turned`, the source is transposed."""
+    (samples, heads, *size), side = source.shape, 16 if target.bits == 8 else 8
+    rows, columns = reversed(size) if is_turned else size
     for sample in code.range(0, samples):
         for head in code.range(0, heads):
             matrix = source.at(sample, head)
@@ -60,21 +61,24 @@ def _write(
                             for row, vector in enumerate(
                                 _tile(matrix, top, left, side, target.bits, is_turned)
                             ):
-                                into.at(first_row + top + row)[Span(left - origin, side)] = (
+                                into.at(first_row + top + row)[LaneSpan(left - origin, side)] = (
                                     vector + offset.to(target.bits)
                                 )
                         with code.when(is_whole.equals(0)):
                             for each in code.range(top, bottom):
                                 for column in code.range(left, right):
                                     into.at(first_row + each)[column - origin] = (
-                                        matrix.at(each, column)[0] + offset
+                                        matrix.at(*((column, each) if is_turned else (each, column)))[0]
+                                        + offset
                                     )
 
 
-def _tile(matrix: Buffer, top: Value, left: Value, side: int, bits: int, is_turned: bool) -> list[Value]:
+def _tile(
+    matrix: ArrayRef, top: Register, left: Register, side: int, bits: int, is_turned: bool
+) -> list[Register]:
     """The rows of a square tile. Interleaving its two halves again and again transposes it."""
-    corners = ((top, left + each) if is_turned else (top + each, left) for each in range(side))
-    vectors, half = [matrix.at(*corner)[Span(0, side)].to(bits) for corner in corners], side // 2
+    corners = ((left + each, top) if is_turned else (top + each, left) for each in range(side))
+    vectors, half = [matrix.at(*corner)[LaneSpan(0, side)].to(bits) for corner in corners], side // 2
     zips = [[first + lane // 2 + lane % 2 * side for lane in range(side)] for first in (0, half)]
     for _ in range(side.bit_length() - 1 if is_turned else 0):
         vectors = [

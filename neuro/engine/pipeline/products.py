@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neuro.engine.emitter import Buffer, Code, Reduction, Span, Value, Variable, emitted
+from neuro.engine.emitter import ArrayRef, LaneSpan, Local, Reduction, Register, Writer, emitted
 from neuro.engine.pipeline.multipliers import SAFE_INPUTS, STEP, Tile, tile_rows
 from neuro.engine.pipeline.packing import PANEL
 from neuro.network.arrays import Array
@@ -67,20 +67,20 @@ class Digits:
             shift += bits
             borrowed += 1 << (shift - 1)
 
-    def listed(self) -> "Events":
+    def listed(self) -> "ListedDigits":
         """The digits that are not zero. Each row's list is filled up with zeros to whole steps."""
         room = self.events + STEP * (self.totals.size + 1)
         inputs = np.empty(room, np.uint16 if self.inputs <= 2**16 else np.uint32)
         values, starts = np.empty(room, np.int8), np.empty(self.totals.size + 1, np.int64)
         _list(self.values, starts, inputs, values)
-        return Events(starts, inputs, values, self.totals, self.shift)
+        return ListedDigits(starts, inputs, values, self.totals, self.shift)
 
     def multiply(self, weights: Weighted, sums: Array) -> None:
         """Add the products to `sums[rows, heads, neurons]`. The lowest digits overwrite what is there."""
         _dense(self.values, self.inputs, self.totals, self.shift, *weights, sums)
 
 
-class Events(NamedTuple):
+class ListedDigits(NamedTuple):
     """The digits that are not zero, with their `inputs`. Each row and head has those between two `starts`."""
 
     starts: Array
@@ -96,29 +96,29 @@ class Events(NamedTuple):
 
 @emitted
 def _cut(
-    code: Code,
-    levels: Buffer,
-    digits: Buffer,
-    totals: Buffer,
-    found: Buffer,
-    borrowed: Value,
-    shift: Value,
+    code: Writer,
+    levels: ArrayRef,
+    digits: ArrayRef,
+    totals: ArrayRef,
+    found: ArrayRef,
+    borrowed: Register,
+    shift: Register,
     *,
     width: int,
     is_lowest: bool,
-) -> Value:
+) -> Register:
     """Write one digit of each level, put the events and the heaviest row in `found`, and count what is left.
 
     The lower digits are signed, so they may have `borrowed` from this one.
     """
     (rows, heads, inputs), lanes = levels.shape, code.cpu.vector_bytes // 2
     bits = levels.bits if is_lowest and levels.bits > 8 else max(levels.bits, 32)
-    events, heaviest, unfinished = (Variable(code.number(0)) for _ in range(3))
+    events, heaviest, unfinished = (Local(code.number(0)) for _ in range(3))
     for row in code.range(0, rows):
         for head in code.range(0, heads):
             source, target = levels.at(row, head), digits.at(row, head)
-            target[Span(digits.shape[2] - _SCAN, _SCAN)] = code.number(0)
-            total, weight = Variable(code.number(0)), Variable(code.number(0))
+            target[LaneSpan(digits.shape[2] - _SCAN, _SCAN)] = code.number(0)
+            total, weight = Local(code.number(0)), Local(code.number(0))
             for first in code.range(0, inputs, _SAFE_DIGITS * lanes):
                 sums, magnitudes, nonzero, longer = (Reduction(code, lanes, 16) for _ in range(4))
                 for span in code.spans(first, inputs.at_most(first + _SAFE_DIGITS * lanes), lanes):
@@ -142,35 +142,35 @@ def _cut(
 
 
 @emitted
-def _list(code: Code, digits: Buffer, starts: Buffer, inputs: Buffer, values: Buffer) -> None:
-    (rows, heads, width), count = digits.shape, Variable(code.number(0))
+def _list(code: Writer, digits: ArrayRef, starts: ArrayRef, inputs: ArrayRef, values: ArrayRef) -> None:
+    (rows, heads, width), count = digits.shape, Local(code.number(0))
     starts[0] = count.value
     for row in code.range(0, rows):
         for head in code.range(0, heads):
             source = digits.at(row, head)
             for first in code.range(0, width, _SCAN):
-                for lane in code.ones(source[Span(first, _SCAN)].differs(0)):
+                for lane in code.ones(source[LaneSpan(first, _SCAN)].differs(0)):
                     inputs[count.value], values[count.value] = first + lane, source[first + lane]
                     count.value += 1
-            inputs[Span(count.value, STEP)] = values[Span(count.value, STEP)] = code.number(0)
+            inputs[LaneSpan(count.value, STEP)] = values[LaneSpan(count.value, STEP)] = code.number(0)
             starts[row * heads + head + 1] = count.value = (count.value + (STEP - 1)) & -STEP
 
 
 class _Operands(NamedTuple):
     """The arguments that both kernels end with: those of the digits, of `Weighted`, and the sums."""
 
-    totals: Buffer
-    shift: Value
-    panels: Buffer
-    offset: Value
-    samples: Buffer
-    sums: Buffer
+    totals: ArrayRef
+    shift: Register
+    panels: ArrayRef
+    offset: Register
+    samples: ArrayRef
+    sums: ArrayRef
 
 
 class _Panel:
     """One panel of weights in the loop over them all, with the rows from `start` to `stop` that meet it."""
 
-    def __init__(self, given: _Operands, sample: Value, head: Value, neuron: Value) -> None:
+    def __init__(self, given: _Operands, sample: Register, head: Register, neuron: Register) -> None:
         group = given.sums.shape[1] // given.panels.shape[1]
         self.weights = given.panels.at(sample, head // group, neuron // PANEL)
         self.start, self.stop, self.head = given.samples[sample], given.samples[sample + 1], head
@@ -178,13 +178,13 @@ class _Panel:
         self._is_busy = given.shift.equals(0) & (self.stop - self.start > 32)
 
     @classmethod
-    def each(cls, code: Code, given: _Operands) -> Iterator["_Panel"]:
+    def each(cls, code: Writer, given: _Operands) -> Iterator["_Panel"]:
         for sample in code.range(0, given.samples.shape[0] - 1):
             for head in code.range(0, given.sums.shape[1]):
                 for neuron in code.range(0, given.sums.shape[2], PANEL):
                     yield cls(given, sample, head, neuron)
 
-    def fetch_next(self, row: Value) -> None:
+    def fetch_next(self, row: Register) -> None:
         """Prefetch a row's share of the next panel. Events come in no order that a CPU could foresee."""
         inputs, code = self.weights.shape[0], row.code
         share = inputs // (self.stop - self.start) + 1
@@ -194,18 +194,18 @@ class _Panel:
             ):
                 self.weights.prefetch((inputs + line) * PANEL)
 
-    def add(self, products: Value, row: Value, part: Value, is_first: Value) -> None:
+    def add(self, products: Register, row: Register, part: Register, is_first: Register) -> None:
         """Add a row of a tile to the sums. A row's first tile takes back the offset of the weights."""
-        given, span = self._given, Span(self._neuron + part, products.lanes)
+        given, span = self._given, LaneSpan(self._neuron + part, products.lanes)
         sums, excess = given.sums.at(row, self.head), given.totals.at(row)[self.head] * given.offset
-        added = Variable((products - is_first.choose(excess, 0).to(sums.bits)) << given.shift.to(sums.bits))
+        added = Local((products - is_first.choose(excess, 0).to(sums.bits)) << given.shift.to(sums.bits))
         with sums.code.when(is_first.equals(0) | (given.shift > 0)):
             added.value += sums[span]
         sums[span] = added.value
 
 
 @emitted
-def _dense(code: Code, digits: Buffer, inputs: Value, *operands: Any) -> None:
+def _dense(code: Writer, digits: ArrayRef, inputs: Register, *operands: Any) -> None:
     height, width = tile_rows(code.cpu), code.cpu.vector_bytes
     for panel in _Panel.each(code, _Operands(*operands)):
         for first in code.range(0, inputs, SAFE_INPUTS):
@@ -218,7 +218,7 @@ def _dense(code: Code, digits: Buffer, inputs: Value, *operands: Any) -> None:
                         tile.step(
                             panel.weights,
                             places,
-                            [digits.at(row, panel.head)[Span(axon, STEP)] for row in rows],
+                            [digits.at(row, panel.head)[LaneSpan(axon, STEP)] for row in rows],
                         )
                     for place, row in enumerate(rows):
                         with code.when(top + place < panel.stop):
@@ -226,7 +226,7 @@ def _dense(code: Code, digits: Buffer, inputs: Value, *operands: Any) -> None:
 
 
 @emitted
-def _listed(code: Code, starts: Buffer, inputs: Buffer, digits: Buffer, *operands: Any) -> None:
+def _listed(code: Writer, starts: ArrayRef, inputs: ArrayRef, digits: ArrayRef, *operands: Any) -> None:
     given, width = _Operands(*operands), min(PANEL, code.cpu.vector_bytes * tile_rows(code.cpu))
     for panel in _Panel.each(code, given):
         for row in code.range(panel.start, panel.stop):
@@ -237,10 +237,10 @@ def _listed(code: Code, starts: Buffer, inputs: Buffer, digits: Buffer, *operand
                 for part in code.range(0, PANEL, width):
                     tile = Tile(code, 1, width)
                     for event in code.range(first, high.at_most(first + SAFE_INPUTS), STEP):
-                        axons = [inputs[event + each].to(64, signed=False) for each in range(STEP)]
+                        axons = [inputs[event + each].to(64) for each in range(STEP)]
                         tile.step(
                             panel.weights,
                             [axon * PANEL + part for axon in axons],
-                            [digits[Span(event, STEP)]],
+                            [digits[LaneSpan(event, STEP)]],
                         )
                     panel.add(tile.row(0), row, part, first.equals(low))

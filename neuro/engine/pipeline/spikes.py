@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from neuro.engine import emitter
-from neuro.engine.emitter import Buffer, Value, emitted
+from neuro.engine.emitter import ArrayRef, Register, Writer, emitted
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code
 
@@ -22,18 +21,18 @@ def spikes_in_runs(levels: Array, code: Code, runs: Array) -> Array:
     return spikes.astype(np.int64)
 
 
-def spike_mask(levels: Value) -> Value:
+def spike_mask(levels: Register) -> Register:
     """A mask whose bit k is set if the powers-of-two code of a level has a spike worth ±2^k."""
     return (levels.to(32) * 3 ^ levels) >> 1
 
 
 @emitted
-def _count(code: emitter.Code, levels: Buffer, runs: Buffer, spikes: Buffer, *, kind: str) -> None:
+def _count(code: Writer, levels: ArrayRef, runs: ArrayRef, spikes: ArrayRef, *, kind: str) -> None:
     for run in code.range(0, runs.shape[0]):
         for row in code.range(runs.at(run)[0], runs.at(run)[1]):
             for span in code.spans(0, levels.shape[1], code.cpu.vector_bytes // 4):
                 level = levels.at(row)[span].to(32)
                 if kind == "ternary":
-                    spikes.at(run)[span] += spike_mask(level).counted("ctpop")
+                    spikes.at(run)[span] += spike_mask(level).intrinsic("ctpop")
                 else:
                     spikes.at(run)[span] += abs(level) if kind == "rate" else level.differs(0)

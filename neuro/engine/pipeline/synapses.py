@@ -15,11 +15,11 @@ from functools import cached_property
 
 import numpy as np
 
-from neuro.engine import llvm
+from neuro.engine.cpu import target
 from neuro.engine.pipeline import packing
 from neuro.engine.pipeline.multipliers import STEP, multiplier_of, tile_rows
 from neuro.engine.pipeline.packing import PANEL
-from neuro.engine.pipeline.products import Digits, Events, Weighted
+from neuro.engine.pipeline.products import Digits, ListedDigits, Weighted
 from neuro.network.arrays import Array
 from neuro.network.pipeline.weights import Weights
 
@@ -37,7 +37,7 @@ class Panels:
 
     @classmethod
     def empty(cls, heads: int, inputs: int, neurons: int, samples: int = 1) -> "Panels":
-        offset = multiplier_of(llvm.target()).offset
+        offset = multiplier_of(target()).offset
         return cls(packing.panels(samples, heads, inputs, neurons, offset), neurons, offset)
 
     @classmethod
@@ -97,12 +97,12 @@ class FixedSynapses:
     def _pruned_cost(self, tokens: int) -> float:
         """The time for each neuron when its synapses are listed, in products of a dense tile."""
         neurons, inputs = self._weights.shape
-        listed = multiplier_of(llvm.target()).list_cost * self._weights.nonzero / neurons
+        listed = multiplier_of(target()).list_cost * self._weights.nonzero / neurons
         return (tokens + -tokens % PANEL) * (listed + _TURNING_COST * (1 + inputs / neurons))
 
     def _by_neuron(self, digits: Digits, sums: Array) -> None:
         """Swap the roles: the tokens' digits become panels, and a neuron's synapses its events."""
-        multiplier, tokens, neurons = multiplier_of(llvm.target()), len(sums), self._weights.shape[0]
+        multiplier, tokens, neurons = multiplier_of(target()), len(sums), self._weights.shape[0]
         offset = multiplier.offset >> (8 - multiplier.digit_bits)
         panels = packing.panels(1, 1, digits.inputs, tokens, offset)
         packing.write(digits.values[..., : digits.inputs].transpose(1, 2, 0), panels, 0, 0, offset)
@@ -116,13 +116,13 @@ class FixedSynapses:
         return Panels.pack(self._weights.values.T[np.newaxis])
 
     @cached_property
-    def _synapses(self) -> Events:
+    def _synapses(self) -> ListedDigits:
         return next(Digits.of(self._weights.values[:, np.newaxis], 8)).listed()
 
 
 def _digits_and_room(levels: Array, neurons: int) -> tuple[list[Digits], Array]:
     """The digits of some levels, and an array that is wide enough for their sums."""
-    planes = list(Digits.of(levels, multiplier_of(llvm.target()).digit_bits))
+    planes = list(Digits.of(levels, multiplier_of(target()).digit_bits))
     fits = _LARGEST_WEIGHT * sum(digits.heaviest << digits.shift for digits in planes) < 2**31
     return planes, packing.aligned(
         (*levels.shape[:2], neurons + -neurons % PANEL), np.int32 if fits else np.int64
@@ -132,11 +132,11 @@ def _digits_and_room(levels: Array, neurons: int) -> tuple[list[Digits], Array]:
 def _dense_cost(digits: Digits) -> float:
     """The products that each neuron takes in dense tiles."""
     rows, heads = digits.totals.shape
-    return float((rows + -rows % tile_rows(llvm.target())) * heads * (digits.inputs + -digits.inputs % STEP))
+    return float((rows + -rows % tile_rows(target())) * heads * (digits.inputs + -digits.inputs % STEP))
 
 
 def _listed_cost(digits: Digits) -> float:
-    return multiplier_of(llvm.target()).list_cost * digits.events
+    return multiplier_of(target()).list_cost * digits.events
 
 
 @dataclass(frozen=True)

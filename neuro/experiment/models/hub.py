@@ -25,8 +25,22 @@ class Repository(NamedTuple):
         """The commit on the hub that the downloaded files belong to."""
         from transformers.utils.hub import extract_commit_hash
 
-        file = self.cached("config.json") or self.cached("modules.json")
-        return extract_commit_hash(file.as_posix(), None) if file else None
+        return extract_commit_hash(file.as_posix(), None) if (file := self._config()) else None
+
+    @property
+    def stamp(self) -> object:
+        """A value that changes with the model's files, without reading them, or None if they are absent."""
+        if not (config := self._config()):
+            return None
+        if not Path(self.location).is_dir():
+            return str(config)  # the path names the commit
+        stats = (
+            (str(file.resolve()), file.stat()) for file in sorted(config.parent.rglob("*")) if file.is_file()
+        )
+        return [(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats]
+
+    def _config(self) -> Path | None:
+        return self.cached("config.json") or self.cached("modules.json")
 
     def cached(self, name: str) -> Path | None:
         """Return one of the model's files, if it is on this machine."""

@@ -11,6 +11,7 @@ from typing import Any
 from neuro.errors import InputError, first_line, suggestion
 from neuro.experiment.models.embedders import MODULES, Embedder, Encoder, PromptedTokenizer, TokenPooling
 from neuro.experiment.models.hub import Repository, UnreachableError, quiet
+from neuro.experiment.models.memo import Memo
 from neuro.experiment.schema import Task
 from neuro.files import bundled
 
@@ -114,12 +115,25 @@ def _class_for(config: Any, headless: bool) -> Any:
     return transformers.AutoModel
 
 
-def load_tokenizer(repository: Repository, subfolder: str, encoder: Encoder) -> Any:
+def load_tokenizer(repository: Repository, subfolder: str, encoder: Encoder, memo: Memo | None) -> Any:
+    """Load a tokenizer. Finding its class imports torch, so a `memo` keeps the class's name."""
+    import transformers
     from tokenizers import normalizers
-    from transformers import AutoTokenizer
+
+    def found(location: str, **options: Any) -> Any:
+        if name := memo and memo.recall("tokenizer", subfolder):
+            return getattr(transformers, name).from_pretrained(location, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(location, **options)
+        with suppress(Exception):  # only a class that loads the same by itself is kept
+            direct = getattr(transformers, name := type(tokenizer).__name__).from_pretrained(
+                location, **options
+            )
+            if memo and _settings(direct) == _settings(tokenizer):
+                memo.note(name, "tokenizer", subfolder)
+        return tokenizer
 
     def load(location: str, **options: Any) -> Any:
-        tokenizer = AutoTokenizer.from_pretrained(location, **options)
+        tokenizer = found(location, **options)
         if len(tokenizer) <= len(tokenizer.all_special_tokens):  # what transformers makes of no files at all
             raise FileNotFoundError("it has no vocabulary")
         if tokenizer.pad_token is None:
@@ -132,6 +146,10 @@ def load_tokenizer(repository: Repository, subfolder: str, encoder: Encoder) -> 
         return PromptedTokenizer(tokenizer, encoder.prompt) if encoder.prompt else tokenizer
 
     return _load("tokenizer", repository, load, subfolder=subfolder)
+
+
+def _settings(tokenizer: Any) -> object:
+    return repr(tokenizer), tokenizer.model_input_names, tokenizer.backend_tokenizer.to_str()
 
 
 def load_image_processor(repository: Repository) -> Any:

@@ -1,10 +1,11 @@
 """Loads an experiment's model. A loaded `Source` says what it takes, and what it answers in float."""
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from neuro.experiment.bench import Bench
 from neuro.experiment.models import functions, pretrained
 from neuro.experiment.models.embedders import Encoder, TokenPooling
 from neuro.experiment.models.hub import read_weights
+from neuro.experiment.models.memo import Memo
 from neuro.experiment.models.spec import ModelSpec
 from neuro.experiment.models.targets import Targets
 from neuro.experiment.schema import Task
@@ -28,11 +30,45 @@ if TYPE_CHECKING:
     from neuro.experiment.models.hooks import Blocks
 
 
-@dataclass(frozen=True)
-class Source:
-    """A loaded model, which is either a torch `module` or an already converted `network`.
+class Outline(NamedTuple):
+    """What a module takes, and its size.
 
     Attributes:
+        arguments: The names of the parameters of its `forward`.
+        main_input: Hugging Face's name for the first of them, if it has one.
+    """
+
+    arguments: Collection[str]
+    main_input: str
+    parameters: int
+
+    @classmethod
+    def of(cls, module: Any) -> "Outline":
+        arguments, weights = inspect.signature(module.forward).parameters, module.parameters()
+        return cls(
+            [*arguments], getattr(module, "main_input_name", ""), sum(each.numel() for each in weights)
+        )
+
+
+@dataclass(frozen=True)
+class _Unloaded:
+    """A module that an earlier run has outlined, and that is loaded only if it is needed."""
+
+    outline: Outline
+    spec: ModelSpec
+
+    @cached_property
+    def module(self) -> Any:
+        return load_module(self.spec, seed=0).module
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model, which is either a torch `module` or an already converted `network`.
+
+    Attributes:
+        held: The module, or what will load it.
+        memo: What earlier runs learned from the module, if its files fix all that it does.
         architecture: Text that fixes everything about the module but its weights, where that is known.
         rules: The user's rules for operators that have no spiking form.
         blocks: Cuts the module down to some of its blocks.
@@ -41,7 +77,7 @@ class Source:
         targets: Makes the decoder's input, for an encoder-decoder that writes text.
     """
 
-    module: Any = None
+    held: Any = None
     network: Pipeline | None = None
     task: Task | None = None
     labels: tuple[str, ...] = ()
@@ -53,26 +89,31 @@ class Source:
     looped: Pipeline | None = None
     time_first: bool = False
     targets: Targets | None = None
+    memo: Memo | None = None
+
+    @property
+    def module(self) -> Any:
+        return self.held.module if isinstance(self.held, _Unloaded) else self.held
+
+    @cached_property
+    def outline(self) -> Outline:
+        return self.held.outline if isinstance(self.held, _Unloaded) else Outline.of(self.held)
 
     @property
     def is_whole_module(self) -> bool:
         """True if the network stands for all of a torch module."""
-        return self.module is not None and not self.blocks
+        return self.held is not None and not self.blocks
 
     @property
     def parameters(self) -> int | None:
         """The number of the module's parameters, if the network stands for all of them."""
-        return sum(p.numel() for p in self.module.parameters()) if self.is_whole_module else None
+        return self.outline.parameters if self.is_whole_module else None
 
     @property
     def takes_sound(self) -> bool:
         """True if the model's first argument has one of the names that Hugging Face gives to sound."""
         signature = self.network.signature if self.network else None
-        name = (
-            (signature.source or signature).used[0]
-            if signature
-            else getattr(self.module, "main_input_name", "")
-        )
+        name = (signature.source or signature).used[0] if signature else self.outline.main_input
         return name in ("input_features", "input_values")
 
     def arguments(self, inputs: Any) -> Any:
@@ -90,7 +131,7 @@ class Source:
         if self.network:
             names: Collection[str] = self.network.signature.names
         else:
-            names = inspect.signature(self.module.forward).parameters
+            names = self.outline.arguments
         if "input_ids" not in names:  # the model has its own names for ids and a mask
             given = [inputs[name] for name in ("input_ids", "attention_mask") if name in inputs]
             return tuple(given[: len(names)])
@@ -101,8 +142,14 @@ class Source:
 
         For question answering, it is the logits of the start and of the end, along a new first axis.
         """
-        if self.module is None:
-            return None
+        return None if self.held is None else self.remembered(lambda: self.forward(inputs), "float", inputs)
+
+    def remembered(self, work: Callable[[], Array], *about: object) -> Array:
+        """Return an answer of the module, from an earlier run if one kept it."""
+        return self.memo.answer(work, *about) if self.memo else work()
+
+    def forward(self, inputs: Any) -> Array:
+        """Run the module for its `output`."""
         from neuro.conversion import convert
 
         if self.task == "question-answering":
@@ -121,7 +168,7 @@ def task_shown_by(network: Pipeline) -> Task | None:
 def load_source(spec: ModelSpec, seed: int) -> Source:
     """Load a model that is not a circuit."""
     if spec.kind != "network":
-        return load_module(spec, seed)
+        return _recalled(spec, seed) if spec.is_fixed_by_files else load_module(spec, seed)
     with spec.blame("source"):
         network = forms.read_pipeline(spec.path("source"))
         if isinstance(network, Programmed):
@@ -136,6 +183,25 @@ def load_source(spec: ModelSpec, seed: int) -> Source:
         max_tokens=network.max_tokens,
         time_first=spec.model.time_first or network.takes_ticks_first,
     )
+
+
+def _recalled(spec: ModelSpec, seed: int) -> Source:
+    """A pretrained model as an earlier run described it, or else loaded and described for a later one."""
+    if (memo := _memo(spec, "source")) and (known := memo.recall("source")):
+        outline, labels = Outline(*known.pop("outline")), tuple(known.pop("labels"))
+        return Source(_Unloaded(outline, spec), labels=labels, memo=memo, **known)
+    source = load_module(spec, seed)
+    if memo := _memo(spec, "source"):  # its files may have just been downloaded
+        described = "outline", "labels", "task", "max_tokens", "revision", "architecture", "time_first"
+        memo.note({name: getattr(source, name) for name in described}, "source")
+    return replace(source, memo=memo)
+
+
+def _memo(spec: ModelSpec, key: str) -> Memo | None:
+    """The memo of the files under one of the model's keys, if they are on this machine."""
+    with spec.blame(key):
+        stamp = spec.repository(key).stamp
+    return Memo(stamp, spec.model.model_dump(mode="json")) if stamp else None
 
 
 def load_module(spec: ModelSpec, seed: int) -> Source:
@@ -175,7 +241,7 @@ def load_module(spec: ModelSpec, seed: int) -> Source:
     if model.generation:
         with spec.blame("generation"):
             pretrained.configure_generation(module, model.generation)
-    source = replace(source, module=module, task=task, time_first=bool(model.time_first))
+    source = replace(source, held=module, task=task, time_first=bool(model.time_first))
     return _hooked(source, spec, pooling)
 
 
@@ -209,7 +275,7 @@ def load_tokenizer(spec: ModelSpec, takes: Literal["texts", "images", "sounds"] 
         if takes == "images":
             return pretrained.load_image_processor(spec.repository(key))
         subfolder = encoder.subfolder if key == "source" else ""
-        return pretrained.load_tokenizer(spec.repository(key), subfolder, encoder)
+        return pretrained.load_tokenizer(spec.repository(key), subfolder, encoder, _memo(spec, key))
 
 
 def _hooked(source: Source, spec: ModelSpec, pooling: TokenPooling | None) -> Source:

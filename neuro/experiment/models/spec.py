@@ -112,6 +112,11 @@ class ModelSpec:
         """True if loading gives a torch module, which is still to be converted."""
         return not self.is_circuit and self.kind != "network"
 
+    @property
+    def is_fixed_by_files(self) -> bool:
+        """True for a whole pretrained model that neither learns nor meets any code of the user's."""
+        return self.kind == "pretrained" and not (self.is_trained or self.model.rules or self.model.layers)
+
     @cached_property
     def encoder(self) -> Encoder | None:
         """How texts reach the transformer, if the source is a sentence-transformers model."""

@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from neuro.engine.circuit.result import CircuitRun
+from neuro.engine.pipeline.spikes import spikes_per_neuron
 from neuro.engine.run import Activity, PipelineRun
 from neuro.errors import InputError
 from neuro.experiment.sections.section import EvalBatch, RunT, UnpricedSection
@@ -70,7 +71,7 @@ class PipelineNeuroBench(NeuroBench[PipelineRun]):
         network, timetable = run.network, Timetable(run.network, run.lengths)
         for name, signal, rows in _activations(timetable):
             code, in_use = network.code(signal), timetable.in_use(network[signal.population])
-            self._spikes[name] += int(code.spikes(run.levels[signal][rows]).sum(dtype=np.int64))
+            self._spikes[name] += int(spikes_per_neuron(run.levels[signal][rows], code).sum())
             self._outputs[name] += int(in_use[rows].sum()) * code.ticks
         for name, synapses in network.synaptic.items():
             code, counts = network.code(synapses.source), run.activity.layers[name]

@@ -32,7 +32,7 @@ class SourceNeuroBench(NeuroBench[PipelineRun]):
         self._of_network = PipelineNeuroBench()
         self._sizes = partial(Counter, _sizes(source.module))
         self._voltages: dict[nn.Module, Tensor] = {}  # after each snnTorch neuron's last step in this batch
-        self._source: Source | None = replace(source, module=self._hooked(source.module, network))
+        self._source: Source | None = replace(source, held=self._hooked(source.module, network), memo=None)
 
     def observe(self, batch: EvalBatch, run: PipelineRun) -> None:
         assert self._source

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -164,20 +165,26 @@ class Int8Quality(Quality):
     """Scores the control: the source model in int8 without spikes, calibrated on a `typical` batch."""
 
     def __init__(self, task: Task, source: Source, typical: Any) -> None:
-        from neuro.experiment.models.int8 import calibrating
-
         super().__init__(task)
-        with calibrating() as self._calibration:
-            source.output(typical)
-        self._source = source
+        self._source, self._typical = source, typical
 
     def observe(self, batch: EvalBatch, run: PipelineRun) -> None:
+        about = "int8", self._typical, batch.inputs
+        self._score(batch, run.network, self._source.remembered(lambda: self._in_int8(batch.inputs), *about))
+
+    def _in_int8(self, inputs: Any) -> Array:
         from neuro.experiment.models.int8 import in_int8
 
         with in_int8(self._calibration):
-            output = self._source.output(batch.inputs)
-        assert output is not None
-        self._score(batch, run.network, output)
+            return self._source.forward(inputs)
+
+    @cached_property
+    def _calibration(self) -> Any:
+        from neuro.experiment.models.int8 import calibrating
+
+        with calibrating() as calibration:
+            self._source.forward(self._typical)
+        return calibration
 
 
 def _means(rows: Array, lengths: Array) -> Array:

@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from neuro.engine.circuit.result import CircuitRun
+from neuro.engine.pipeline.spikes import spikes_per_neuron
 from neuro.engine.run import Activity, PipelineRun
 from neuro.experiment.sections.section import EvalBatch, UnpricedSection
 from neuro.network.pipeline.codes import Graded
@@ -40,8 +41,9 @@ class PipelineTextbook(UnpricedSection[PipelineRun]):
                 network[name].rows(run.lengths).sum()
             )
         for signal in {x for products in self._factors.values() for factors in products for x in factors}:
-            spikes_of = np.abs if signal in self._of_neurons else network.code(signal).spikes
-            self._spikes[signal] += int(spikes_of(run.levels[signal]).sum(dtype=np.int64))
+            levels, code = run.levels[signal], network.code(signal)
+            spikes = np.abs(levels) if signal in self._of_neurons else spikes_per_neuron(levels, code)
+            self._spikes[signal] += int(spikes.sum(dtype=np.int64))
             sender = network[signal.population]
             self._values[signal] += int(
                 timetable.in_use(sender)[run.awake.get(sender.name, slice(None))].sum()

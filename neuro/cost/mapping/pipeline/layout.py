@@ -15,13 +15,14 @@ from neuro.cost.mapping.pipeline.feature_maps import Moves
 from neuro.cost.mapping.tiling import Tiling
 from neuro.cost.tables import TableBytes
 from neuro.cost.traffic import Fanout
-from neuro.engine.vector import kernel
+from neuro.engine.emitter import ArrayRef, Register, Writer, emitted
 from neuro.network.arrays import Array
 from neuro.network.pipeline.parts import Dense, Projection
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import Window
 
+_INPUTS_AT_ONCE = 256
 LANES = 16  # the cores that one spike's synaptic operations are added to at a time
 _ALONE = np.zeros(1, np.int64)  # the offsets of a sender's receivers, where it has one
 
@@ -207,17 +208,28 @@ def synapse_table(tiling: Tiling, synapses: Array) -> Array:
     """
     heads, inputs, neurons = synapses.shape
     table = np.zeros((heads, inputs, -(-tiling.cores_of_copy // LANES) * LANES), np.int32)
-    _count_synapses(synapses, np.append(tiling.cuts, neurons), tiling.receivers, tiling.first_core, table)
+    by_neuron, cuts = np.ascontiguousarray(synapses.swapaxes(1, 2)), np.append(tiling.cuts, neurons)
+    _count_synapses(by_neuron, cuts, np.ascontiguousarray(tiling.receivers), tiling.first_core, table)
     return table.reshape(heads * inputs, -1)
 
 
-@kernel
-def _count_synapses(synapses: Array, cuts: Array, receivers: Array, first_core: int, table: Array) -> None:
-    heads, inputs, neurons = synapses.shape
-    for head in range(heads):
-        for piece in range(len(cuts) - 1):
-            for axon in range(inputs):
-                count = 0
-                for neuron in range(cuts[piece], min(cuts[piece + 1], neurons)):
-                    count += synapses[head, axon, neuron] != 0
-                table[head, axon, receivers[head, axon, piece] - first_core] = count
+@emitted
+def _count_synapses(
+    code: Writer,
+    synapses: ArrayRef,
+    cuts: ArrayRef,
+    receivers: ArrayRef,
+    first_core: Register,
+    table: ArrayRef,
+) -> None:
+    """Count a vector of inputs at a time, from synapses of `[heads, post, pre]`."""
+    heads, neurons, inputs = synapses.shape
+    for head in code.range(0, heads):
+        for piece in code.range(0, cuts.shape[0] - 1):
+            for first in code.range(0, inputs, _INPUTS_AT_ONCE):
+                counts, stop = code.zeros(_INPUTS_AT_ONCE, 32), inputs.at_most(first + _INPUTS_AT_ONCE)
+                for neuron in code.range(cuts[piece], cuts[piece + 1].at_most(neurons)):
+                    for span in code.spans(0, stop - first, LANES):
+                        counts[span] += synapses.at(head, neuron, first)[span].differs(0)
+                for axon in code.range(first, stop):
+                    table.at(head, axon)[receivers.at(head, axon)[piece] - first_core] = counts[axon - first]
