@@ -11,7 +11,10 @@ import neuro
 from neuro.cost import devices
 from neuro.cost.chip.circuit_ticks import pace
 from neuro.cost.mapping import mapper
+from neuro.cost.mapping.circuit import synapse_tables
+from neuro.cost.mapping.circuit.cut import Cut
 from neuro.cost.mapping.options import MappingOptions
+from neuro.cost.mapping.tiling import Block, Tiling, even_edges
 from neuro.files import bundled
 from neuro.files.document import Document
 from support import zoo
@@ -131,6 +134,28 @@ def test_counts_and_peaks_equal_those_of_following_every_synapse(seed, tmp_path)
         assert usage.peaks[resource].tolist() == expected
     assert max(map(len, sources_on.values())) <= 60
     assert all(np.diff(tiling.edges).max() <= 9 for tiling in mapping.tilings.values())
+
+
+@pytest.mark.parametrize(("slices", "parts"), [(3, 1), (400, 1), (400, 2)])
+@pytest.mark.parametrize("overlap", [0, 20])
+def test_a_cut_counts_the_synapses_of_each_source_on_each_core(slices, parts, overlap):
+    """On 400 slices a neuron rarely has two synapses on one core, and on 3 it has more than a byte counts."""
+    rng, net = np.random.default_rng(0), neuro.Network(dt=DT)
+    net.input("in", 60)
+    net.population("a", 2000, neuro.IF())
+    density = 0.6 if slices == 3 else 0.01
+    present = [(rng.random((2000, 60)) < density) & s for s in (np.r_[:60] < 30 + overlap, np.r_[:60] >= 30)]
+    for weights in present:
+        net.connect("in", "a", sparse.csr_array(0.1 * weights))
+    tiling = Tiling(Block(1, 60, 2000), even_edges(2000, slices), parts)
+    cut, expected = Cut(net, net["a"], tiling, 1), np.zeros((60, tiling.cores), int)
+    for post, pre in map(np.nonzero, present):
+        np.add.at(expected, (pre, tiling.core(post, pre)), 1)
+    assert expected.max() > 1
+    np.testing.assert_array_equal(cut.by_source("in").toarray(), expected)
+    apart = {p: synapse_tables.census(net, p, tiling) for p in net.projections}
+    by_hand = expected.sum(axis=0), (expected > 0).sum(axis=0), (expected > 0).sum(axis=1)
+    np.testing.assert_equal(tuple(synapse_tables.joint_census(net, apart, tiling)), by_hand)
 
 
 def chain(closed):

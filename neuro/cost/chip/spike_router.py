@@ -12,12 +12,12 @@ from neuro.cost.events import WORD_BITS
 from neuro.cost.mapping.layout import Layout
 from neuro.cost.mesh import EAST, NORTH, SOUTH, WEST, Routes
 from neuro.cost.traffic import SpikeMessages
-from neuro.engine.circuit.addresses import prefetch_bytes, subroutine
+from neuro.engine.circuit.addresses import longs, prefetch, prefetch_bytes, subroutine
 from neuro.engine.circuit.trains import SpikeTrain
 from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 
-ROWS_AHEAD = 3  # in events
+ROWS_AHEAD = 4  # in events
 _ENTRIES_AHEAD = 128
 
 
@@ -61,14 +61,17 @@ class SpikeRouter:
 @subroutine
 def fetch_row(senders: Array, event: int, starts: Array, entries: Array) -> None:
     """Prefetch an event's row of a table, if there is such an event, and the start of a later one's."""
-    if event + ROWS_AHEAD < len(senders):
-        prefetch_bytes(
-            np.int64(starts.ctypes.data) + starts.itemsize * senders[event + ROWS_AHEAD], np.int64(1)
-        )
+    _fetch_entry(senders, event + ROWS_AHEAD, starts)
     if event < len(senders):
         first, end = starts[senders[event]], starts[senders[event] + 1]
         size = entries.itemsize * min(end - first, _ENTRIES_AHEAD)
         prefetch_bytes(np.int64(entries.ctypes.data) + entries.itemsize * first, size)
+
+
+@subroutine
+def _fetch_entry(senders: Array, event: int, by_sender: Array) -> None:
+    if event < len(senders):
+        prefetch(np.int64(by_sender.ctypes.data) + by_sender.strides[0] * senders[event])
 
 
 @kernel
@@ -79,12 +82,14 @@ def _send(
     (messages, is_tree), (sent, received, counts_received) = routes, ends
     xs, ys, chip_x, chip_y = mesh
     targets = xs[first_core:].view(np.uint64), ys[first_core:].view(np.uint64), chip_x, chip_y
-    reach = np.zeros((len(chip_x), 2), np.int64)
+    reach = np.zeros(len(chip_x), np.int64), np.zeros(len(chip_x), np.int64)
     hops = crossings = 0
     for tick in range(len(tick_starts) - 1):
         arrived, now = received[tick, first_core:], marks[tick]
         for event in range(tick_starts[tick], tick_starts[tick + 1]):
             fetch_row(senders, event + ROWS_AHEAD, starts, cores)
+            _fetch_entry(senders, event + ROWS_AHEAD, sources)
+            _fetch_entry(senders, event + ROWS_AHEAD, messages)
             sender = senders[event]
             source, row = sources[sender], (np.uint64(starts[sender]), np.uint64(starts[sender + 1]))
             router = np.uint64(xs[source]), np.uint64(ys[source])
@@ -106,14 +111,18 @@ def _mark_each(
 ) -> tuple[int, int]:
     """Mark a message to each of some cores. Return the bits on all links, and on those between chips."""
     (x, y), (xs, ys, chip_x, chip_y), varies = router, targets, np.uint64(len(bits) > 1)
+    east, west, north, south = _planes(marks)
+    for entry in range(*row):
+        to_x, to_y, size = xs[cores[entry]], ys[cores[entry]], bits[entry * varies]
+        along, across = west if to_x < x else east, south if to_y < y else north
+        column = to_x * np.uint64(marks.shape[2])
+        along[column + y] -= size
+        across[column + y] += size
+        across[column + to_y] -= size
     from_chip_x, from_chip_y = chip_x[x], chip_y[y]
     hops = crossings = sent = westward = 0
     for entry in range(*row):
         to_x, to_y, size = xs[cores[entry]], ys[cores[entry]], bits[entry * varies]
-        along, across = np.uint64(WEST if to_x < x else EAST), np.uint64(SOUTH if to_y < y else NORTH)
-        marks[along, to_x, y] -= size
-        marks[across, to_x, y] += size
-        marks[across, to_x, to_y] -= size
         sent += size
         westward += size * (to_x < x)
         hops += size * (abs(np.int64(to_x - x)) + abs(np.int64(to_y - y)))
@@ -125,7 +134,7 @@ def _mark_each(
 
 @subroutine
 def _mark_tree(
-    marks: Array, router: Any, targets: Any, cores: Array, row: Any, size: int, reach: Array
+    marks: Array, router: Any, targets: Any, cores: Array, row: Any, size: int, reach: Any
 ) -> tuple[int, int]:
     """Mark one message to all its cores: to the farthest column each way, and in each to the farthest row.
 
@@ -133,26 +142,44 @@ def _mark_tree(
     and north in each column, and is left zero.
     """
     (x, y), (xs, ys, chip_x, chip_y) = router, targets
-    west = east = x
+    southward, northward = reach
+    leftmost = rightmost = x
     for entry in range(*row):
-        to_x, northward = xs[cores[entry]], np.int64(ys[cores[entry]] - y)
-        west, east = min(west, to_x), max(east, to_x)
-        reach[to_x, 0], reach[to_x, 1] = min(reach[to_x, 0], northward), max(reach[to_x, 1], northward)
+        to_x, rise = xs[cores[entry]], np.int64(ys[cores[entry]] - y)
+        leftmost, rightmost = min(leftmost, to_x), max(rightmost, to_x)
+        southward[to_x] += max(-rise - southward[to_x], 0)
+        northward[to_x] += max(rise - northward[to_x], 0)
     marks[WEST, x, y] += size
-    marks[WEST, west, y] -= size
+    marks[WEST, leftmost, y] -= size
     marks[EAST, x, y] += size
-    marks[EAST, east, y] -= size
-    hops, crossings = np.int64(east - west), chip_x[east] - chip_x[west]
-    for entry in range(*row):  # a column that is met again has no reach left
-        to_x = xs[cores[entry]]
-        south, north = y + np.uint64(reach[to_x, 0]), y + np.uint64(reach[to_x, 1])
-        reach[to_x, 0] = reach[to_x, 1] = 0
-        marks[SOUTH, to_x, y] += size
-        marks[SOUTH, to_x, south] -= size
-        marks[NORTH, to_x, y] += size
-        marks[NORTH, to_x, north] -= size
-        hops, crossings = hops + np.int64(north - south), crossings + chip_y[north] - chip_y[south]
+    marks[EAST, rightmost, y] -= size
+    hops, crossings = np.int64(rightmost - leftmost), chip_x[rightmost] - chip_x[leftmost]
+    # The shorter list is walked: of the columns passed, or of the cores', where a repeat has no reach left.
+    _, _, north, south = _planes(marks)
+    passed, listed = hops + 1, np.int64(row[1] - row[0])
+    for place in range(np.uint64(min(passed, listed))):
+        to_x = leftmost + place if passed < listed else xs[cores[row[0] + place]]
+        bottom, top = y - np.uint64(southward[to_x]), y + np.uint64(northward[to_x])
+        southward[to_x] = northward[to_x] = 0
+        column = to_x * np.uint64(marks.shape[2])
+        south[column + y] += size
+        south[column + bottom] -= size
+        north[column + y] += size
+        north[column + top] -= size
+        hops, crossings = hops + np.int64(top - bottom), crossings + chip_y[top] - chip_y[bottom]
     return size * hops, size * crossings
+
+
+@subroutine
+def _planes(marks: Array) -> tuple[Any, Any, Any, Any]:
+    """Flat pointers to a tick's marks to the east, west, north and south."""
+    start, gap = np.int64(marks.ctypes.data), marks.strides[0]
+    return (
+        longs(start + EAST * gap),
+        longs(start + WEST * gap),
+        longs(start + NORTH * gap),
+        longs(start + SOUTH * gap),
+    )
 
 
 @kernel

@@ -40,7 +40,7 @@ class Cut:
         self._tables: dict[tuple[Synapses, ...], CoreTable] = {}
         self._censuses: dict[tuple[Synapses, ...], Census] = {}
         for together in self.sources.values():
-            apart = {p: synapse_tables.census(circuit, [p], tiling) for p in together}
+            apart = {p: synapse_tables.census(circuit, p, tiling) for p in together}
             self._censuses |= {(projection,): counted for projection, counted in apart.items()}
             self._censuses[together] = synapse_tables.joint_census(circuit, apart, tiling)
         self._neurons = neurons = np.repeat(np.diff(tiling.edges), tiling.parts)

@@ -91,7 +91,8 @@ class CircuitLayout(Layout):
         return jobs, sent
 
     def _jobs(self, kind: str, target: str, table: CoreTable) -> SpikeJobs:
-        (starts, cores), amounts = _rows_of(table), table.data.astype(np.int32, copy=False)
+        starts, cores = _rows_of(table)
+        amounts = table.data if table.dtype == np.uint8 else table.data.astype(np.int32, copy=False)
         totals = _row_sums(starts, amounts)
         return SpikeJobs(kind, self.tilings[target].first_core, starts, cores, amounts, totals)
 

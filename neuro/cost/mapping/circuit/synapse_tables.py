@@ -1,10 +1,11 @@
 """Which cores each source neuron has synapses on, and how many.
 
 Why it is fast: most cuts that are tried do not fit, which a `Census` shows without writing anything for a
-synapse. A table is made only where it is needed, at its final size. Nothing is sorted, and nothing branches.
+synapse. A table is made only where it is needed, at its final size. Neither is sorted.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -19,6 +20,8 @@ from neuro.network.circuit.synapses import Synapses
 from neuro.network.circuit.wiring import PIECE
 
 CoreTable: TypeAlias = sparse.csr_array  # [neurons, the cores of one population]
+
+_RARELY = 0.1  # a neuron's synapses for each slice, below which a second one is rare
 
 
 class Census(NamedTuple):
@@ -42,8 +45,32 @@ def first_inputs(circuit: Circuit, target: str) -> tuple[dict[str, int], int]:
     return dict(zip(sources, edges, strict=False)), max(edges[-1], 1)
 
 
-def census(circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling) -> Census:
-    """Count the synapses of some projections that have the same source and target."""
+def census(circuit: Circuit, projection: Synapses, tiling: Tiling) -> Census:
+    """Count a projection's synapses. Where few of a neuron's share a core, only those are looked for."""
+    wiring, widest = projection.wiring, int(np.diff(tiling.edges).max())
+    is_in_order = tiling.rank is None and tiling.parts == 1 and wiring.has_an_axon_each
+    if not is_in_order or wiring.fan_out.max() * widest > _RARELY * wiring.shape[0]:
+        return _census_of_all(circuit, [projection], tiling)
+    synapses = np.bincount(tiling.slice_of, fan_in(circuit, projection), tiling.cores).astype(np.int64)
+    counted, homes = Census(synapses, synapses.copy(), wiring.fan_out.copy()), _homes(tiling)
+    for first, starts, targets in wiring.pieces():
+        _discount_repeats(
+            starts, targets.view(np.uint32), homes, widest, counted.axons, counted.cores[first:]
+        )
+    return counted
+
+
+def joint_census(circuit: Circuit, apart: dict[Synapses, Census], tiling: Tiling) -> Census:
+    """The census of one source's projections. It is the sum of theirs unless a neuron has synapses in two."""
+    first, *others = apart.values()
+    for other in others:
+        if np.logical_and(first.cores, other.cores).any():
+            return _census_of_all(circuit, list(apart), tiling)
+        first = Census(*map(np.add, first, other))
+    return first
+
+
+def _census_of_all(circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling) -> Census:
     homes, by_core = _homes(tiling), np.zeros((tiling.cores, 3), np.int64)
     cores = np.zeros(projections[0].wiring.shape[1], np.int32)
     for first, parts, starts, targets in _pieces(circuit, projections, tiling):
@@ -51,20 +78,17 @@ def census(circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling) ->
     return Census(by_core[:, 0].copy(), by_core[:, 1].copy(), cores)
 
 
-def joint_census(circuit: Circuit, apart: dict[Synapses, Census], tiling: Tiling) -> Census:
-    """The census of several projections. It is the sum of theirs unless a neuron has synapses in two."""
-    if np.sum([counted.cores > 0 for counted in apart.values()], axis=0).max() > 1:
-        return census(circuit, list(apart), tiling)
-    return Census(*map(sum, zip(*apart.values(), strict=True)))  # type: ignore[arg-type]
-
-
 def by_source(
     circuit: Circuit, projections: Sequence[Synapses], tiling: Tiling, counted: Census
 ) -> CoreTable:
-    """The table of some projections that have the same source and target, from their census."""
+    """The table of some projections that have the same source and target, from their census.
+
+    Its counts are bytes where no neuron has more synapses than a byte holds.
+    """
     entries = int(counted.cores.sum(dtype=np.int64))
     rows = np.append(0, np.cumsum(counted.cores, dtype=np.int64))
-    cores, counts = np.empty(entries, np.int32), np.zeros(entries, np.int32)
+    most = np.sum([projection.wiring.fan_out for projection in projections], axis=0).max()
+    cores, counts = np.empty(entries, np.int32), np.zeros(entries, np.uint8 if most < 2**8 else np.int32)
     homes, places = _homes(tiling), np.full(tiling.cores, -1)
     for first, parts, starts, targets in _pieces(circuit, projections, tiling):
         _fill(rows[first:], parts, starts, targets, homes, places, cores, counts)
@@ -84,8 +108,11 @@ def by_target(circuit: Circuit, projection: Synapses, tiling: Tiling) -> CoreTab
 
 def fan_in(circuit: Circuit, projection: Synapses) -> Array:
     """The number of synapses of each target."""
-    ones = np.ones(projection.wiring.shape[1])
-    return circuit.derived(("fan in", projection.name), lambda: _arrivals(projection, ones).astype(np.int32))
+
+    def count() -> Array:
+        return _arrivals(projection, np.ones(projection.wiring.shape[1], np.int32))
+
+    return circuit.derived(("fan in", projection.name), count)
 
 
 def arrivals(circuit: Circuit, projection: Synapses, spikes: Array) -> Array:
@@ -96,7 +123,7 @@ def arrivals(circuit: Circuit, projection: Synapses, spikes: Array) -> Array:
 
 
 def _arrivals(projection: Synapses, spikes: Array) -> Array:
-    totals = np.zeros(projection.wiring.shape[0])
+    totals = np.zeros(projection.wiring.shape[0], spikes.dtype)
     for first, starts, targets in projection.wiring.pieces():
         _arrive(starts, targets.view(np.uint32), spikes[first:], totals)
     return totals
@@ -113,7 +140,10 @@ def _pieces(
     """Yield chunks of whole sources: the first, each one's part and first synapse, and the targets."""
     offset = first_inputs(circuit, projections[0].target)[0][projections[0].source]
     wirings = [projection.wiring for projection in projections]
-    starts = np.sum([wiring.source_starts for wiring in wirings], axis=0)
+    starts = reduce(np.add, (wiring.source_starts for wiring in wirings))
+    parts = np.zeros(len(starts) - 1, np.uint32)
+    if tiling.parts > 1:
+        parts[:] = tiling.part(offset + np.arange(len(parts)))
     cuts = np.searchsorted(starts, np.arange(0, starts[-1], PIECE))
     for first, end in pairwise(sorted({0, *cuts.tolist(), len(starts) - 1})):
         lists = [wiring.targets_of(slice(*wiring.first_axons[[first, end]])) for wiring in wirings]
@@ -121,8 +151,7 @@ def _pieces(
         if len(targets) < starts[end] - starts[first]:
             sources = [np.repeat(np.arange(end - first), wiring.fan_out[first:end]) for wiring in wirings]
             targets = np.concatenate(lists)[np.argsort(np.concatenate(sources), kind="stable")]
-        parts = tiling.part(offset + np.arange(first, end)).astype(np.uint32)
-        yield first, parts, starts[first : end + 1] - starts[first], targets.view(np.uint32)
+        yield first, parts[first:end], starts[first : end + 1] - starts[first], targets.view(np.uint32)
 
 
 @kernel
@@ -140,6 +169,21 @@ def _count(
             by_core[core, 2] = mark
             reached += is_new
         cores[first + source] = reached
+
+
+@kernel
+def _discount_repeats(
+    starts: Array, targets: Array, homes: Array, widest: int, axons: Array, cores: Array
+) -> None:
+    """Take off each synapse that lies on the core of the one before. Only a near target can."""
+    one = np.uint64(1)
+    for source in range(len(starts) - 1):
+        for synapse in range(np.uint64(starts[source]) + one, np.uint64(starts[source + 1])):
+            before, target = targets[synapse - one], targets[synapse]
+            if target - before < widest:
+                repeats = homes[target] == homes[before]
+                axons[homes[target]] -= repeats
+                cores[source] -= repeats
 
 
 @kernel
