@@ -38,6 +38,8 @@ _RECORDED_SPIKE = 48  # in a train and in `Spikes`, and while one becomes the ot
 # Results do not depend on where chunks end. They are kept short, for Ctrl-C and for memory.
 _FIRST_CHUNK_WORK, _LONGEST_CHUNK, _CHUNK_SECONDS = 2**25, 2**16, 0.2
 
+_SMALL = 2**24  # bytes. To ask the system whether they are free would take longer than a short run.
+
 _OUT_OF_MEMORY = "The run", "Use fewer neurons or samples, or run in pieces with `resume`."
 
 
@@ -180,10 +182,10 @@ class CircuitDriver:
         self.kept["recorded"] += sum(
             _RECORDED_SPIKE * len(t.neurons) + t.starts.nbytes for t in asked_for.values()
         )
-        require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
+        _require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
         self.kept["other"] += sum(t.nbytes for name, t in trains.items() if name not in self.asked_for)
         copied = 2 * self.kept["other"]  # at the end
-        if self._keeps_all and (self.kept["other"] > MAX_KEPT_BYTES or not has_room(copied)):
+        if self._keeps_all and (self.kept["other"] > MAX_KEPT_BYTES or (copied > _SMALL and not has_room(copied))):
             self._keeps_all = False
         sample.pieces.append(trains)
         sample.checksums.add(trains)
@@ -206,7 +208,7 @@ class CircuitDriver:
             sample.counts[name, "neuron_updates"] += updates.get(name, 0)
         before, sample.under_way = sample.under_way, sum(len(w.due) for w in sample.state.wires.values())
         self.kept["under way"] += sample.under_way - before
-        require_room(
+        _require_room(
             f"The {self.kept['under way']:,} spikes that wait for their delays",
             _QUEUED_SPIKE * sample.under_way + _HELD_SPIKE * self.kept["under way"],
             "Use shorter delays, lower rates or a smaller batch.",
@@ -289,6 +291,11 @@ def _as_spikes(trains: list[SpikeTrain], size: int) -> Spikes:
     return Spikes(samples, ticks, neurons, values, (trains[0].steps, len(trains), size))
 
 
+def _require_room(what: str, size: int, remedy: str) -> None:
+    if size > _SMALL:
+        require_room(what, size, remedy)
+
+
 def _require_room_to_run(circuit: Circuit, samples: int) -> None:
     """Refuse a run whose state would not fit in memory, before its first tick."""
     state = 8 * sum(population.size * len(population.initial) for population in circuit.populations)
@@ -299,10 +306,10 @@ def _require_room_to_run(circuit: Circuit, samples: int) -> None:
         if rule := projection.plasticity:
             work += _LEARNING_SYNAPSE * projection.wiring.synapses
             state += sum(projection.count(v.home) * (8 if v.tau is None else 16) for v in rule.variables)
-    require_room(f"The state of {circuit.neurons:,} neurons and their synapses", state + work, "Use fewer.")
+    _require_room(f"The state of {circuit.neurons:,} neurons and their synapses", state + work, "Use fewer.")
     held = min(samples, 2) if circuit.learns else samples  # samples that learn take turns
     size = work + held * state + samples * _PART * len(circuit.names)
-    require_room(f"The state of {samples:,} samples", size, "Use a smaller batch.")
+    _require_room(f"The state of {samples:,} samples", size, "Use a smaller batch.")
 
 
 def _causes_in_epochs(circuit: Circuit) -> list[str]:
