@@ -1,13 +1,13 @@
 """The compiled tick loop against the reference, and against itself however a run is cut up."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import neuro
-from neuro.engine import cpu
+from neuro.engine import cpu, llvm
 from neuro.engine.circuit import compiler, driver, native
 from neuro.engine.circuit.replay import Replay
 from neuro.engine.threads import together
@@ -34,17 +34,17 @@ def test_kernels_give_the_references_spikes_state_weights_and_counts(seed):
     assert_same(run, neuro.simulate(net, batch(68, 1 + seed % 2), backend="reference", **options))
 
 
+@pytest.mark.skipif(not cpu.target().has("avx2"), reason="this CPU cannot run the others' code")
 @pytest.mark.parametrize("seed", [1, 3])
 def test_each_width_of_vector_gives_the_references_results(seed, monkeypatch):
-    """The features choose only the lanes here. LLVM splits a vector that this CPU has no register for."""
     net, batch = random_circuit(seed, largest=30)
-    plain, code = neuro.simulate(net, batch(68), record=everything(net), backend="reference"), set()
-    for features in ("+avx2,+avx512bw", "+avx2", "+neon"):
-        with monkeypatch.context() as patch:
-            patch.setattr(compiler, "target", partial(cpu.target()._replace, features=features))
-            assert_same(plain, neuro.simulate(net, batch(68), record=everything(net)))
-            code.add(compiler.compiled(net["a"].formula).address)
-    assert len(code) == 2
+    plain, codes = neuro.simulate(net, batch(68), record=everything(net), backend="reference"), set()
+    for name, features in (("haswell", "+avx2"), ("nehalem", "+sse4.2")):
+        monkeypatch.setattr(llvm, "target", partial(cpu.target()._replace, name=name, features=features))
+        monkeypatch.setattr(compiler, "_compiled", cache(compiler._compiled.__wrapped__))
+        assert_same(plain, neuro.simulate(net, batch(68), record=everything(net)))
+        codes.add(compiler.compiled(net["a"].formula).owner[1])
+    assert len(codes) == 2
 
 
 @pytest.mark.usefixtures("threads_for_small_networks")

@@ -1,8 +1,9 @@
 """Compiles a circuit's formula to one machine function, which the tick loop calls by its address.
 
-Why it is fast: neurons step in the CPU's widest vectors, every variable is read and written once, and nothing
-branches unless someone fires. No operation is fused or reordered, so results are NumPy's to the bit,
-but for the last bit of exp and its kin. The graph goes straight to LLVM, which takes milliseconds.
+Why it is fast: a block of neurons steps as one vector, which LLVM puts in one register of AVX-512, two of
+AVX2 or four of NEON. Every variable is read and written once, and nothing branches unless someone fires.
+No operation is fused or reordered, so results are NumPy's to the bit, but for the last bit of exp and its
+kin. The graph goes straight to LLVM, which takes milliseconds.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,7 +17,6 @@ from numba.core import cgutils
 from neuro.engine import vector
 from neuro.engine.circuit import draws
 from neuro.engine.circuit.state import BLOCK, NEGLIGIBLE
-from neuro.engine.cpu import target
 from neuro.engine.llvm import MachineFunction, compile_function
 from neuro.engine.vector import I8, I32, I64
 from neuro.network.circuit.formulas import Formula
@@ -24,7 +24,8 @@ from neuro.network.program.operators import TABULATED
 from neuro.network.program.program import Program, Step
 
 F64 = ir.DoubleType()
-_FEWEST_LANES = 4  # narrower registers work in pairs, which halves the tests for a spike
+_REALS, _TRUTHS = ir.VectorType(F64, BLOCK), ir.VectorType(ir.IntType(1), BLOCK)
+_NOBODY = ir.Constant(_TRUTHS, [0] * BLOCK)
 _COMPARISONS = {"if_less": "<", "if_at_most": "<="}
 _INTRINSICS = {"absolute": "fabs"} | {name: name for name in ("floor", "rint", "trunc", *TABULATED)}
 
@@ -49,27 +50,21 @@ class FormulaArguments(NamedTuple):
 
 def compiled(formula: Formula) -> MachineFunction:
     """A formula's machine code. Formulas that differ only in their numbers share one function."""
-    lanes = max(target().vector_bytes // 8, _FEWEST_LANES)
-    return _compiled(formula.program, formula.timers, formula.is_restless, lanes)
+    return _compiled(formula.program, formula.timers, formula.is_restless)
 
 
 @lru_cache(maxsize=256)
-def _compiled(program: Program, timers: tuple[int, ...], is_restless: bool, lanes: int) -> MachineFunction:
-    writer = _Writer(program, timers, lanes)
-    text = str(writer.write(is_restless))
+def _compiled(program: Program, timers: tuple[int, ...], is_restless: bool) -> MachineFunction:
+    text = str(_Writer(program, timers).write(is_restless))
     # Volatile keeps LLVM from making masked stores, which are slow on AMD. llvmlite has no flag for it.
-    return compile_function(
-        text.replace(f"store {writer.reals}", f"store volatile {writer.reals}"), "formula"
-    )
+    return compile_function(text.replace(f"store {_REALS}", f"store volatile {_REALS}"), "formula")
 
 
 class _Writer:
-    """Writes the LLVM function that steps a formula's elements, so many `lanes` at a time."""
+    """Writes the LLVM function that steps a formula's elements."""
 
-    def __init__(self, program: Program, timers: tuple[int, ...], lanes: int) -> None:
-        self.program, self.timers, self.lanes, self.module = program, timers, lanes, ir.Module()
-        self.reals, self.truths = ir.VectorType(F64, lanes), ir.VectorType(ir.IntType(1), lanes)
-        self.nobody = ir.Constant(self.truths, [0] * lanes)
+    def __init__(self, program: Program, timers: tuple[int, ...]) -> None:
+        self.program, self.timers, self.module = program, timers, ir.Module()
         signature = ir.FunctionType(I64, [I64] * len(FormulaArguments._fields))
         function = ir.Function(self.module, signature, "formula")
         self.given = FormulaArguments(*function.args)
@@ -85,36 +80,35 @@ class _Writer:
 
     def write(self, is_restless: bool) -> Any:
         builder, given = self.builder, self.given
-        with builder.if_else(cgutils.is_not_null(builder, given.awake)) as (may_rest, stays_awake):
-            with may_rest, self._each(BLOCK) as first:
-                busy = I64(int(is_restless))
-                for lane in range(0, BLOCK, self.lanes):
-                    busy = builder.or_(busy, self._step_and_compare(builder.add(first, I64(lane))))
+        checks_rest = cgutils.is_not_null(builder, given.awake)
+        with builder.if_else(checks_rest, likely=False) as (may_rest, stays_awake):
+            with may_rest, self._each_block() as first:
+                busy = builder.or_(I64(int(is_restless)), self._step_and_compare(first))
                 awake = builder.zext(cgutils.is_not_null(builder, busy), I8)
                 builder.store(awake, self._at(given.awake, I8, builder.udiv(first, I64(BLOCK))))
-            with stays_awake, self._each(self.lanes) as first:
+            with stays_awake, self._each_block() as first:
                 self._step_quickly(first)
         builder.ret(builder.load(self.spikes))
         return self.module
 
     @contextmanager
-    def _each(self, stride: int) -> Iterator[Any]:
-        """Loop over the elements of all spans, `stride` at a time."""
+    def _each_block(self) -> Iterator[Any]:
+        """Loop over the blocks of all spans, and yield each one's first element."""
         builder, given = self.builder, self.given
-        step = builder.select(self.backwards, I64(-stride), I64(stride))
+        step = builder.select(self.backwards, I64(-BLOCK), I64(BLOCK))
         with cgutils.for_range(builder, given.count) as spans:
             from_last = builder.sub(builder.sub(given.count, I64(1)), spans.index)
             at = builder.shl(builder.select(self.backwards, from_last, spans.index), I64(1))
             first, end = (builder.load(self._at(given.spans, I64, builder.add(at, I64(i)))) for i in (0, 1))
-            start = builder.select(self.backwards, builder.sub(end, I64(stride)), first)
-            vectors = builder.udiv(builder.add(builder.sub(end, first), I64(stride - 1)), I64(stride))
+            start = builder.select(self.backwards, builder.sub(end, I64(BLOCK)), first)
+            vectors = builder.udiv(builder.add(builder.sub(end, first), I64(BLOCK - 1)), I64(BLOCK))
             element = cgutils.alloca_once_value(builder, start)
             with cgutils.for_range(builder, vectors):
                 yield builder.load(element)
                 vector.add_to(builder, element, step)
 
     def _step_quickly(self, first: Any) -> None:
-        """Step a vector of neurons. Where none fires, the resets fall away and their stores with them."""
+        """Step a block of neurons. Where none fires, the resets fall away and their stores with them."""
         builder, spike_step = self.builder, self.program.outputs[-1]
         fired = self._bits(self._is_set(self._values(first, {})[spike_step]))
         with builder.if_else(cgutils.is_not_null(builder, fired), likely=False) as (some_fire, none_fires):
@@ -123,18 +117,18 @@ class _Writer:
                 self._store(values := self._values(first, {}), first)
                 self._log(self._without_padding(fired, first), first, values[spike_step])
             with none_fires:
-                self._store(self._values(first, {spike_step: self.nobody}), first)
+                self._store(self._values(first, {spike_step: _NOBODY}), first)
 
     def _step_and_compare(self, first: Any) -> Any:
-        """Step a vector of neurons, zero negligible values, and return a bit for each busy neuron."""
+        """Step a block of neurons, zero negligible values, and return a bit for each busy neuron."""
         builder, values = self.builder, self._values(first, {})
         *results, spike = (values[output] for output in self.program.outputs)
         busy = fired = self._bits(self._is_set(spike))
         for row, result in enumerate(map(self._real, results)):
             place = self._row(self.given.rows, row, first)
-            small = builder.fcmp_ordered("<", vector.call(builder, "fabs", result), self._number(NEGLIGIBLE))
-            kept = builder.select(small, self._number(0), result)
-            tests = [("!=", vector.load(builder, place, F64, self.lanes)), ("!=", kept)]
+            small = builder.fcmp_ordered("<", vector.call(builder, "fabs", result), _number(NEGLIGIBLE))
+            kept = builder.select(small, _number(0), result)
+            tests = [("!=", vector.load(builder, place, F64, BLOCK)), ("!=", kept)]
             for test, other in tests + [(">=", self.tick)] * (row in self.timers):
                 busy = builder.or_(busy, self._bits(builder.fcmp_unordered(test, result, other)))
             vector.store(builder, place, kept)
@@ -175,11 +169,11 @@ class _Writer:
         if step.operator in _COMPARISONS:
             a, b, then, otherwise = operands
             comparison, first_operand = _COMPARISONS[step.operator], self.program.steps[step.operands[0]]
-            tests_truth = (first_operand, comparison, b.type) == (Step("literal", value=0), "<", self.truths)
-            if tests_truth and b is self.nobody:
+            tests_truth = (first_operand, comparison, b.type) == (Step("literal", value=0), "<", _TRUTHS)
+            if tests_truth and b is _NOBODY:
                 return otherwise
             holds = b if tests_truth else builder.fcmp_ordered(comparison, self._real(a), self._real(b))
-            if then.type == otherwise.type == self.truths:
+            if then.type == otherwise.type == _TRUTHS:
                 return builder.or_(builder.and_(holds, then), builder.and_(builder.not_(holds), otherwise))
             return builder.select(holds, self._real(then), self._real(otherwise))
         operands = list(map(self._real, operands))
@@ -188,7 +182,7 @@ class _Writer:
             return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
         def loaded(table: Any) -> Any:
-            return vector.load(builder, self._row(table, step.value, first), F64, self.lanes)
+            return vector.load(builder, self._row(table, step.value, first), F64, BLOCK)
 
         if step.operator in _INTRINSICS:
             return vector.call(builder, _INTRINSICS[step.operator], *operands)
@@ -196,7 +190,7 @@ class _Writer:
             "input": lambda: loaded(self.given.rows),
             "parameter": lambda: loaded(self.given.parameters),
             "constant": lambda: self.constants[step.value],
-            "literal": lambda: ir.Constant(self.truths, [step.value] * self.lanes),
+            "literal": lambda: ir.Constant(_TRUTHS, [step.value] * BLOCK),
             "tick": lambda: self.tick,
             "random": lambda element: self._uniform(element, step.value),
             "add": builder.fadd,
@@ -210,19 +204,19 @@ class _Writer:
 
     def _uniform(self, element: Any, slot: int) -> Any:
         """The vector form of `draws.uniform`. Whole numbers under 2^52 convert through their bits."""
-        builder, magic = self.builder, self._number(2.0**52)
-        magic_bits = builder.bitcast(magic, ir.VectorType(I64, self.lanes))
+        builder, magic = self.builder, _number(2.0**52)
+        magic_bits = builder.bitcast(magic, ir.VectorType(I64, BLOCK))
 
         def each(number: Any) -> Any:
-            return vector.splat(I64, int(number), self.lanes)
+            return vector.splat(I64, int(number), BLOCK)
 
         x = builder.xor(builder.bitcast(builder.fadd(element, magic), magic_bits.type), magic_bits)
         x = builder.add(builder.shl(x, each(draws.SLOT_BITS)), each(slot))
         x = builder.add(self._spread(self.given.key), builder.mul(x, each(draws.SPREAD)))
         for shift, factor in draws.ROUNDS:
             x = builder.mul(builder.xor(x, builder.lshr(x, each(shift))), each(factor))
-        kept = builder.bitcast(builder.or_(builder.lshr(x, each(draws.KEPT_BITS)), magic_bits), self.reals)
-        return builder.fmul(builder.fsub(kept, magic), self._number(2.0**-32))
+        kept = builder.bitcast(builder.or_(builder.lshr(x, each(draws.KEPT_BITS)), magic_bits), _REALS)
+        return builder.fmul(builder.fsub(kept, magic), _number(2.0**-32))
 
     def _at(self, address: Any, element: Any, index: Any) -> Any:
         return self.builder.gep(self.builder.inttoptr(address, element.as_pointer()), [index])
@@ -231,29 +225,24 @@ class _Writer:
         return self.builder.gep(self._at(table, F64, self.builder.mul(self.given.stride, I64(row))), [first])
 
     def _spread(self, scalar: Any) -> Any:
-        return vector.broadcast(self.builder, scalar, self.lanes)
+        return vector.broadcast(self.builder, scalar, BLOCK)
 
     def _real(self, value: Any) -> Any:
-        return (
-            self.builder.select(value, self._number(1), self._number(0))
-            if value.type == self.truths
-            else value
-        )
+        return self.builder.select(value, _number(1), _number(0)) if value.type == _TRUTHS else value
 
     def _is_set(self, value: Any) -> Any:
-        return (
-            value if value.type == self.truths else self.builder.fcmp_unordered("!=", value, self._number(0))
-        )
+        return value if value.type == _TRUTHS else self.builder.fcmp_unordered("!=", value, _number(0))
 
     def _bits(self, flags: Any) -> Any:
-        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(self.lanes)), I64)
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(BLOCK)), I64)
 
     def _without_padding(self, bits: Any, first: Any) -> Any:
         builder = self.builder
         real = builder.sub(self.given.size, first)
-        for side, limit in ((">", I64(self.lanes)), ("<", I64(0))):
+        for side, limit in ((">", I64(BLOCK)), ("<", I64(0))):
             real = builder.select(builder.icmp_signed(side, real, limit), limit, real)
         return builder.and_(bits, builder.sub(builder.shl(I64(1), real), I64(1)))
 
-    def _number(self, value: float) -> Any:
-        return ir.Constant(self.reals, [float(value)] * self.lanes)
+
+def _number(value: float) -> Any:
+    return ir.Constant(_REALS, [float(value)] * BLOCK)

@@ -185,7 +185,9 @@ class CircuitDriver:
         _require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
         self.kept["other"] += sum(t.nbytes for name, t in trains.items() if name not in self.asked_for)
         copied = 2 * self.kept["other"]  # at the end
-        if self._keeps_all and (self.kept["other"] > MAX_KEPT_BYTES or (copied > _SMALL and not has_room(copied))):
+        if self._keeps_all and (
+            self.kept["other"] > MAX_KEPT_BYTES or (copied > _SMALL and not has_room(copied))
+        ):
             self._keeps_all = False
         sample.pieces.append(trains)
         sample.checksums.add(trains)

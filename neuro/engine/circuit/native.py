@@ -209,7 +209,7 @@ class _Layout:
         weights, axons = held.variables[0] if rule else wiring.weights, len(wiring.sources)
         spare = min(axons * self.chunk.steps, SPARE_SPIKES)
         room = 2 * len(held.due) + spare if projection.longest_delay else 0
-        arrivals = max(room + axons, wiring.shape[1])  # the sources that fired are listed there first
+        arrivals = max(room + axons + queue.PAGE, wiring.shape[1])  # which lists the sources that fired, too
         row = {
             "source": self.numbers[projection.source],
             "target": self.numbers[projection.target],

@@ -12,20 +12,20 @@ import numpy as np
 from neuro.engine.circuit.addresses import indices, kernel, longs, reals, shorts, subroutine
 from neuro.network.arrays import Array
 
-_PAGE = 32  # entries. Page 0 is never used, so 0 means none.
+PAGE = 32  # entries. Page 0 is never used, so 0 means none.
 
 
 def wheel(longest_delay: int, entries: int, has_payloads: bool) -> dict[str, Any]:
     """The fields of a `WIRE` for an empty queue that can hold so many entries."""
     slots = 1 << longest_delay.bit_length()
-    pages = 1 + entries // _PAGE + min(slots, entries)
+    pages = 1 + entries // PAGE + min(slots, entries)
     return {
         "slots": slots,
         "heads": np.zeros(slots, np.int64),
         "tails": np.zeros(slots, np.int64),
         "links": np.empty(pages, np.int64),
-        "queued": np.empty(pages * _PAGE, np.int32),
-        "queued_payloads": np.empty(pages * _PAGE) if has_payloads else None,
+        "queued": np.empty(pages * PAGE, np.int32),
+        "queued_payloads": np.empty(pages * PAGE) if has_payloads else None,
     }
 
 
@@ -47,34 +47,37 @@ def send(wire: Any, first: int, end: int, tick: int, payload: float) -> None:
 def _next_entry(wire: Any, tails: Any, slot: int) -> Any:
     """Lengthen a slot's list by one entry, and return that."""
     entry = tails[slot]
-    if entry % _PAGE == 0:
+    if entry % PAGE == 0:
         links, page = longs(wire.links), wire.free
         if page:
             wire.free = links[page]
         else:
             page = wire.used = wire.used + 1
         if entry:
-            links[entry // _PAGE - 1] = page
+            links[entry // PAGE - 1] = page
         else:
             longs(wire.heads)[slot] = page
-        entry = page * _PAGE
+        entry = page * PAGE
     tails[slot] = entry + 1
     return entry
 
 
 @subroutine
 def pop(wire: Any, tick: int, count: int) -> int:
-    """Move the spikes due in a tick to the arrivals, after the first `count`. Return their new count."""
+    """Move the spikes due in a tick to the arrivals, after the first `count`. Return their new count.
+
+    The arrivals need room for a `PAGE` more.
+    """
     links, slot = longs(wire.links), tick & (wire.slots - 1)
     page, tail = longs(wire.heads)[slot], longs(wire.tails)[slot]
     arrived, arrived_payloads = indices(wire.arrived), reals(wire.arrived_payloads)
     queued, payloads = indices(wire.queued), wire.queued_payloads
     while page:
-        first, is_last = page * _PAGE, page == (tail - 1) // _PAGE
-        length = tail - first if is_last else _PAGE
-        for place in range(length):
+        first, is_last = page * PAGE, page == (tail - 1) // PAGE
+        length = tail - first if is_last else PAGE
+        for place in range(PAGE):  # all of it, since the end of a shorter loop could not be predicted
             arrived[count + place] = queued[first + place]
-        for place in range(length):
+        for place in range(PAGE):
             arrived_payloads[count + place] = reals(payloads)[first + place] if payloads else 1.0
         count += length
         wire.waiting -= length
