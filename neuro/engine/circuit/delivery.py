@@ -29,7 +29,7 @@ from neuro.engine.circuit.tables import LoopTables
 from neuro.engine.vector import instruction
 
 SHORT_ROW, JOINED = 8, 512  # synapses: the most in a row that is joined to others, and in all that are joined
-_INDEX_AHEAD, _ROW_AHEAD = 8, 4  # in spikes
+_INDEX_AHEAD, _ROW_AHEAD, _SHORT_ROWS_AHEAD = 8, 4, 16  # in spikes
 _SYNAPSES_AHEAD = 128
 _CACHED_NEURONS = 2**17  # the variables of more lie beyond a core's own cache
 
@@ -163,7 +163,13 @@ def _add_short_rows(wire: Any, bank: Any) -> None:
     lows, highs, last_row = longs(wire.lows), longs(wire.highs), wire.synapses - SHORT_ROW
     targets, weights, weight_bytes = wire.targets, wire.weights, wire.weight_bytes
     joined_targets, amounts, count = wire.joined_targets, wire.joined_amounts, np.int64(0)
-    for spike in range(wire.arrivals):
+    index, arrivals = wire.lows, wire.arrivals
+    for spike in range(arrivals):
+        if spike + 2 * _SHORT_ROWS_AHEAD < arrivals:
+            prefetch(index + 8 * axons[spike + 2 * _SHORT_ROWS_AHEAD])
+            later = lows[axons[spike + _SHORT_ROWS_AHEAD]]
+            prefetch(targets + 4 * later)
+            prefetch(weights + weight_bytes * later)
         low, high = lows[axons[spike]], highs[axons[spike]]
         if high - low > SHORT_ROW or low > last_row or count > JOINED - SHORT_ROW:
             _add_joined(wire, bank, count)
