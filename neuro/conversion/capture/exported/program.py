@@ -122,6 +122,10 @@ def export(
         program = retried
     for stored in (program.state_dict, program.constants):
         stored.update({name: weights[id(x)] for name, x in stored.items() if id(x) in weights})
+    # Where torch.export inlines a `no_grad` block, the node that it returns forgets its other users.
+    for node in program.graph.nodes:
+        for operand in node.all_input_nodes:
+            operand.users.setdefault(node)
     # Dead operators would seem to read an argument.
     needed = dataflow.needed_for(program.graph, [program.graph.output_node()])
     program.graph.eliminate_dead_code(lambda node: node in needed or node.op == "placeholder")
