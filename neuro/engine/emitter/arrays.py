@@ -63,6 +63,10 @@ class ArrayRef:
         data = reduce(Register.__add__, map(Register.__mul__, self.strides, index), self.data)
         return ArrayRef(data, self.dtype, self.shape[len(index) :], self.strides[len(index) :], self._whole)
 
+    def viewed(self, bits: int) -> ArrayRef:
+        """The same memory as a row of integers of this width."""
+        return ArrayRef(self.data, np.dtype(f"i{bits // 8}"))
+
     def __getitem__(self, index: LaneSpan | Register | int) -> Register:
         span, code = index if isinstance(index, LaneSpan) else LaneSpan(index, 1), self.code
         zeros, pointer = (

@@ -1,7 +1,7 @@
 """Compiles a pipeline's neuron program to one machine function.
 
 Why it is fast: each phase is one pass over a group, a vector of neurons at a time, with every intermediate
-value in registers. A later phase works earlier values out again, which is cheaper than storing them. A value
+value in registers. Those that a later phase needs wait in a row of scratch. A value
 that is sure to fit 32 bits takes no more. The program's numbers are arguments, so a search for steps
 compiles nothing anew.
 """
@@ -72,7 +72,8 @@ class Compiled:
         inputs = [x if x.strides[2] == x.itemsize else np.ascontiguousarray(x) for x in inputs]
         arrays = (self._parameters, self._constants, *inputs, *state, *outputs, *state)
         token_info = np.ascontiguousarray(token_info, np.int64)
-        return _run(token_info, *arrays, program=self._program, lifetimes=self._lifetimes)
+        scratch = np.empty((len(self._program.carried), outputs[0].shape[2]), np.int64)
+        return _run(token_info, scratch, *arrays, program=self._program, lifetimes=self._lifetimes)
 
 
 def shared_by_rows(shape: tuple[int, ...]) -> Array:
@@ -83,14 +84,21 @@ def shared_by_rows(shape: tuple[int, ...]) -> Array:
 
 @emitted
 def _run(
-    code: Writer, token_info: ArrayRef, *arrays: ArrayRef, program: Program, lifetimes: Sequence[Lifetime]
+    code: Writer,
+    token_info: ArrayRef,
+    scratch: ArrayRef,
+    *arrays: ArrayRef,
+    program: Program,
+    lifetimes: Sequence[Lifetime],
 ) -> Register:
     """Run a program on its parameters, constants, inputs and outputs, and return the saturations."""
     total = Local(code.number(0))
     for token in code.range(0, token_info.shape[0]):
         columns = [token_info.at(token)[column] for column in range(5)]
         for group in code.range(0, arrays[2].shape[1]):
-            saturations = _GroupWriter(code, program, arrays, lifetimes, (token, group, *columns)).write()
+            saturations = _GroupWriter(
+                code, program, scratch, arrays, lifetimes, (token, group, *columns)
+            ).write()
             total.value += saturations
     return total.value
 
@@ -102,6 +110,7 @@ class _GroupWriter:
         self,
         code: Writer,
         program: Program,
+        scratch: ArrayRef,
         arrays: Sequence[ArrayRef],
         lifetimes: Sequence[Lifetime],
         place: Sequence[Register],
@@ -123,6 +132,9 @@ class _GroupWriter:
             self.ranges.append(self._range(each))
         self.shared: dict[int, Register] = {}  # the values that are the same for the whole group
         self.counted: set[int] = set()
+        self.rows = {
+            at: scratch.at(row).viewed(_bits(self.ranges[at])) for row, at in enumerate(program.carried)
+        }
         self.saturations = Reduction(code, self.lanes, 32)
 
     def write(self) -> Register:
@@ -157,11 +169,15 @@ class _GroupWriter:
                 reduction.take(self._value(program.steps[position].operands[0], values, span), span)
             for value, (_, array) in zip(results, stored, strict=True):
                 self._row(array)[span] = value
+            for position in sorted(values.keys() & self.rows.keys() - self.counted):
+                self.rows[position][span] = values[position]
         self.counted.update(values)
         self.shared |= {position: reduction.value for position, reduction in reductions.items()}
 
     def _value(self, position: int, values: dict[int, Register], span: LaneSpan) -> Register:
         """The value of a step in a span of neurons. Its code is written unless `values` has it."""
+        if position not in values and position in self.counted and position in self.rows:
+            values[position] = self.rows[position][span]
         if position not in values:
             operands = [
                 self._value(operand, values, span) for operand in self.program.steps[position].operands

@@ -103,6 +103,18 @@ class Program:
         return tuple(phases)
 
     @cached_property
+    def carried(self) -> tuple[int, ...]:
+        """The steps that each neuron works out in one phase, and that a step of a later phase uses."""
+        uses = (
+            (at, operand)
+            for at, step in enumerate(self.steps)
+            if step.operator not in REDUCTIONS
+            for operand in step.operands
+        )
+        later = {operand for at, operand in uses if self.phase[operand] < self.phase[at]}
+        return tuple(at for at in sorted(later) if self.per_neuron[at] and self.steps[at].operands)
+
+    @cached_property
     def work(self) -> tuple[PhaseOperations, ...]:
         """The operations of each phase. A reduction costs each neuron one addition, in the phase it ends."""
         ended = (self.phase[at] - 1 for at, step in enumerate(self.steps) if step.operator in REDUCTIONS)
