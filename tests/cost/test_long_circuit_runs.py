@@ -126,12 +126,12 @@ def test_memory_does_not_grow_with_the_length_of_a_run(monkeypatch):
 
 def test_a_replayed_run_keeps_its_last_ticks(monkeypatch):
     net, batch = random_circuit(1, learns=False)
-    start, whole = neuro.simulate(net, batch(40, 2)).last_spikes()
+    start, whole = neuro.simulate(net, batch(40, 2)).ending()
     keep_no_spikes(monkeypatch, chunk=3)
     monkeypatch.setattr(
         replay, "ENDING_SIZE", sum(len(t.between(30, 40).neurons) + 10 for t in whole.values())
     )
-    later, ending = neuro.simulate(net, batch(40, 2)).last_spikes()
+    later, ending = neuro.simulate(net, batch(40, 2)).ending()
     assert (start, later) == (0, 30)
     for name, train in whole.items():
         np.testing.assert_equal(ending[name], train.between(30, 40))

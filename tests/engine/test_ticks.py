@@ -1,17 +1,18 @@
 """The compiled tick loop against the reference, and against itself however a run is cut up."""
 
-from functools import cache, partial
+import ctypes
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 import neuro
-from neuro.engine import cpu, llvm
+from neuro.engine import llvm
 from neuro.engine.circuit import compiler, driver, native
 from neuro.engine.circuit.replay import Replay
 from neuro.engine.threads import together
 from support.circuits import DT, assert_same, everything, random_circuit
+from support.cpus import CPUS, running_on
 
 
 def seeds(every, quick, in_gate):
@@ -34,17 +35,24 @@ def test_kernels_give_the_references_spikes_state_weights_and_counts(seed):
     assert_same(run, neuro.simulate(net, batch(68, 1 + seed % 2), backend="reference", **options))
 
 
-@pytest.mark.skipif(not cpu.target().has("avx2"), reason="this CPU cannot run the others' code")
+@pytest.mark.parametrize("name", [name for name in ("sse2", "avx2", "avx512", "neon") if name in CPUS])
 @pytest.mark.parametrize("seed", [1, 3])
-def test_each_width_of_vector_gives_the_references_results(seed, monkeypatch):
+def test_each_cpus_code_gives_the_references_results(name, seed, monkeypatch):
+    """The loop reaches each formula through Python here, since ARM's code may have to run in an emulator."""
     net, batch = random_circuit(seed, largest=30)
-    plain, codes = neuro.simulate(net, batch(68), record=everything(net), backend="reference"), set()
-    for name, features in (("haswell", "+avx2"), ("nehalem", "+sse4.2")):
-        monkeypatch.setattr(llvm, "target", partial(cpu.target()._replace, name=name, features=features))
-        monkeypatch.setattr(compiler, "_compiled", cache(compiler._compiled.__wrapped__))
+    plain = neuro.simulate(net, batch(68), record=everything(net), backend="reference")
+    kinds = [ctypes.c_int64] * len(compiler.FormulaArguments._fields)
+
+    def through_python(formula):
+        function = llvm.as_callable(compiler.compiled(formula), kinds)
+        callback = ctypes.CFUNCTYPE(ctypes.c_int64, *kinds)(lambda *arguments: function(*arguments))
+        return llvm.MachineFunction(ctypes.cast(callback, ctypes.c_void_p).value, callback)
+
+    monkeypatch.setattr(llvm, "target", lambda: CPUS[name])
+    monkeypatch.setattr(compiler, "_compiled", compiler._compiled.__wrapped__)
+    monkeypatch.setattr(native, "compiled", through_python)
+    with running_on(CPUS[name]):
         assert_same(plain, neuro.simulate(net, batch(68), record=everything(net)))
-        codes.add(compiler.compiled(net["a"].formula).owner[1])
-    assert len(codes) == 2
 
 
 @pytest.mark.usefixtures("threads_for_small_networks")

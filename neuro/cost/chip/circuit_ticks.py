@@ -147,10 +147,11 @@ class CircuitTicks:
             events, rows = trigger.events.between(low - at, high - at), slice(low - first, high - first)
             if trigger.entering or trigger.leaving:
                 transfers[:, rows] += np.outer([trigger.entering, trigger.leaving], np.diff(events.starts))
-            for kind, first_core, *table, _ in (jobs for jobs in trigger.jobs if jobs.kind in timed):
-                if kind not in loads:
-                    loads[kind] = self._steady[kind].repeat(ticks, axis=0)
-                _add_rows(events[:2], *table, first_core, loads[kind][rows])
+            for jobs in (jobs for jobs in trigger.jobs if jobs.kind in timed):
+                if jobs.kind not in loads:
+                    loads[jobs.kind] = self._steady[jobs.kind].repeat(ticks, axis=0)
+                on_cores = loads[jobs.kind][rows]
+                _add_rows(events[:2], jobs.starts, jobs.cores, jobs.amounts, jobs.first_core, on_cores)
             for messages in trigger.messages:
                 sent = _of_all(events, len(messages.fanout.sources)) if trigger.in_unison else events
                 routes = self._interconnect.routes(self.layout, messages.fanout)

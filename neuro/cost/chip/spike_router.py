@@ -135,7 +135,7 @@ def _mark_each(
 @subroutine
 def _mark_tree(
     marks: Array, router: Any, targets: Any, cores: Array, row: Any, size: int, reach: Any
-) -> tuple[int, int]:
+) -> tuple[Any, Any]:
     """Mark one message to all its cores: to the farthest column each way, and in each to the farthest row.
 
     Return the bits on all links, and on those between chips. `reach` is room for how far it goes to the south

@@ -37,7 +37,7 @@ _CACHED_NEURONS = 2**17  # the variables of more lie beyond a core's own cache
 @subroutine
 def gather_arrivals(machine: LoopTables, wire: Any, step: int, tick: int) -> None:
     """List the axons whose spikes arrive in this tick. Without delays, an axon is its source neuron."""
-    count = np.int64(0)
+    count: Any = np.int64(0)
     for thread in range(machine.banks.shape[0]):
         source = machine.banks[thread, wire.source]
         for spike in range(longs(source.starts)[step], longs(source.starts)[step + 1]):
@@ -174,7 +174,7 @@ def _add_short_rows(wire: Any, bank: Any) -> None:
         if high - low > SHORT_ROW or low > last_row or count > JOINED - SHORT_ROW:
             _add_joined(wire, bank, count)
             _add_row(wire, bank, low, high, payloads[spike])
-            count = 0
+            count = np.int64(0)
             continue
         _copy_targets(indices(joined_targets + 4 * count), indices(targets + 4 * low))
         if weight_bytes == 8:
@@ -188,7 +188,7 @@ def _add_short_rows(wire: Any, bank: Any) -> None:
 
 
 @subroutine
-def _add_joined(wire: Any, bank: Any, count: int) -> None:
+def _add_joined(wire: Any, bank: Any, count: Any) -> None:
     port, targets, amounts = reals(wire.port), indices(wire.joined_targets), reals(wire.joined_amounts)
     for place in range(count):
         port[targets[place]] += amounts[place]
@@ -217,7 +217,7 @@ def _scale(_typing: Any, amounts: Any, weights: Any, payload: Any) -> Any:
 
 
 @subroutine
-def _wake(bank: Any, targets: Any, low: int, high: int) -> None:
+def _wake(bank: Any, targets: Any, low: Any, high: int) -> None:
     awake, all_were_awake = flags(bank.awake), 1
     for synapse in range(low, high):
         block = np.uint32(targets[synapse]) // np.uint32(BLOCK)

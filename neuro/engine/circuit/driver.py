@@ -54,6 +54,19 @@ class _Sample:
     under_way: int = 0
 
 
+class _Chunk(NamedTuple):
+    """What one sample did in a chunk of ticks: the spikes of all sources, and the neurons' updates."""
+
+    first_tick: int
+    trains: Trains
+    updates: dict[str, int]
+
+    @classmethod
+    def of(cls, asked: TickRange, done: TickRangeResult) -> "_Chunk":
+        fed = {name: train.between(0, done.steps) for name, train in asked.inputs.items()}
+        return cls(asked.first_tick, fed | done.trains, done.updates)
+
+
 class _Engine(NamedTuple):
     """A back end's way to advance samples. If it is not `resumable`, it gets their ticks all at once."""
 
@@ -131,7 +144,7 @@ class CircuitDriver:
         learned = None
         for number in range(self.feeds.samples):
             sample = self._sample(number, learned)
-            yield (trains for ((_, trains, _),) in self._chunks(engine, [sample]))
+            yield (chunk.trains for (chunk,) in self._chunks(engine, [sample]))
             learned = sample.state
 
     def _sample(self, number: int, learned: CircuitState | None = None) -> _Sample:
@@ -139,8 +152,8 @@ class CircuitDriver:
         return _Sample(state, Streams(self.seed, number))
 
     def _advanced(self, engine: _Engine, samples: list[_Sample]) -> list[_Sample]:
-        for outcomes in self._chunks(engine, samples):
-            for sample, (first_tick, trains, updates) in zip(samples, outcomes, strict=True):
+        for chunks in self._chunks(engine, samples):
+            for sample, (first_tick, trains, updates) in zip(samples, chunks, strict=True):
                 self._count(sample, trains, updates)
                 self._keep(sample, trains)
                 for name, last in self.last_spikes.items():
@@ -149,46 +162,36 @@ class CircuitDriver:
             self._require_finite(sample.state)
         return samples
 
-    def _chunks(
-        self, engine: _Engine, samples: list[_Sample]
-    ) -> Iterator[list[tuple[int, Trains, dict[str, int]]]]:
-        """Advance samples to the end. Yield each one's first tick, spikes and updates for every chunk."""
+    def _chunks(self, engine: _Engine, samples: list[_Sample]) -> Iterator[list[_Chunk]]:
+        """Advance samples to the end of the run, and yield each chunk of them all."""
         circuit, steps, done = self.circuit, self.feeds.steps, 0
         neurons = len(samples) * sum(source.size for source in circuit.sources.values())
         length = max(_FIRST_CHUNK_WORK // neurons, 1)
         while done < steps and not self.interrupted:
             began = time.perf_counter()
             length = min(length, _LONGEST_CHUNK, steps - done) if engine.resumable else steps
-            chunks = [self._chunk(sample.streams, done, length, engine.threads) for sample in samples]
-            outcomes = engine.advance(circuit, [sample.state for sample in samples], chunks)
+            asked = [self._tick_range(sample.streams, done, length, engine.threads) for sample in samples]
+            outcomes = engine.advance(circuit, [sample.state for sample in samples], asked)
             done += (taken := outcomes[0].steps)
             length = int(taken * min(_CHUNK_SECONDS / (time.perf_counter() - began + 1e-9), 8)) + 1
-            fed = (
-                {name: train.between(0, taken) for name, train in chunk.inputs.items()} for chunk in chunks
-            )
-            yield [
-                (chunks[0].first_tick, inputs | outcome.trains, outcome.updates)
-                for inputs, outcome in zip(fed, outcomes, strict=True)
-            ]
+            yield list(map(_Chunk.of, asked, outcomes))
 
-    def _chunk(self, streams: Streams, done: int, length: int, threads: int) -> TickRange:
+    def _tick_range(self, streams: Streams, done: int, length: int, threads: int) -> TickRange:
         tick, probes = self.first_tick + done, self.recording.probes(streams.sample, done)
         inputs = self.feeds.trains(streams, done, tick, length)
         return TickRange(tick, length, streams, inputs, probes, threads)
 
     def _keep(self, sample: _Sample, trains: Trains) -> None:
         """Keep the spikes that were asked for, and the others for as long as they are few."""
-        sample.recorded.append(asked_for := {name: t for name, t in trains.items() if name in self.asked_for})
-        self.kept["recorded"] += sum(
-            _RECORDED_SPIKE * len(t.neurons) + t.starts.nbytes for t in asked_for.values()
-        )
+        for name, train in trains.items():
+            if name in self.asked_for:
+                self.kept["recorded"] += _RECORDED_SPIKE * len(train.neurons) + train.starts.nbytes
+            else:
+                self.kept["other"] += train.nbytes
         _require_room("The spikes recorded so far", self.kept["recorded"], RECORD_LESS)
-        self.kept["other"] += sum(t.nbytes for name, t in trains.items() if name not in self.asked_for)
-        copied = 2 * self.kept["other"]  # at the end
-        if self._keeps_all and (
-            self.kept["other"] > MAX_KEPT_BYTES or (copied > _SMALL and not has_room(copied))
-        ):
+        if self._keeps_all and not _can_keep(self.kept["other"]):
             self._keeps_all = False
+        sample.recorded.append({name: train for name, train in trains.items() if name in self.asked_for})
         sample.pieces.append(trains)
         sample.checksums.add(trains)
         if self._keeps_all:
@@ -200,9 +203,8 @@ class CircuitDriver:
 
     def _count(self, sample: _Sample, trains: Trains, updates: dict[str, int]) -> None:
         for projection in self.circuit.projections:
-            synops = int(
-                projection.wiring.fan_out.take(trains[projection.source].neurons).sum(dtype=np.int64)
-            )
+            fan_outs = projection.wiring.fan_out.take(trains[projection.source].neurons)
+            synops = int(fan_outs.sum(dtype=np.int64))
             sample.counts[projection.target, "synops"] += synops
             sample.counts[projection.name, "synops"] += synops
         for name, train in trains.items():
@@ -291,6 +293,11 @@ def _as_spikes(trains: list[SpikeTrain], size: int) -> Spikes:
     graded = trains[0].values is not None
     values = np.concatenate([train.payloads for train in trains]) if graded else np.ones(len(ticks), np.int32)
     return Spikes(samples, ticks, neurons, values, (trains[0].steps, len(trains), size))
+
+
+def _can_keep(size: int) -> bool:
+    """Whether so many bytes of spikes may be kept. They are copied once, at the end."""
+    return size <= MAX_KEPT_BYTES and (2 * size <= _SMALL or has_room(2 * size))
 
 
 def _require_room(what: str, size: int, remedy: str) -> None:

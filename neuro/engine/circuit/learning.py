@@ -262,7 +262,7 @@ def _gather(variable: Any, stochastic: int, members: Members, tick: int, out: An
 
 
 @subroutine
-def _read(variable: Any, stochastic: int, element: int, tick: int) -> Any:
+def _read(variable: Any, stochastic: int, element: Any, tick: int) -> Any:
     values = reals(variable.values)
     if not variable.fine:
         return values[element]
@@ -272,7 +272,7 @@ def _read(variable: Any, stochastic: int, element: int, tick: int) -> Any:
 
 
 @subroutine
-def _faded(values: Any, element: int, fading: Any, tick: int) -> Any:
+def _faded(values: Any, element: Any, fading: Any, tick: int) -> Any:
     fine, coarse, last = fading
     elapsed = tick - np.int64(values[2 * element + 1])
     left = fine[elapsed & ((1 << FINE_BITS) - 1)] * coarse[min(elapsed >> FINE_BITS, last)]

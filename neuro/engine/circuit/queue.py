@@ -63,7 +63,7 @@ def _next_entry(wire: Any, tails: Any, slot: int) -> Any:
 
 
 @subroutine
-def pop(wire: Any, tick: int, count: int) -> int:
+def pop(wire: Any, tick: int, count: Any) -> Any:
     """Move the spikes due in a tick to the arrivals, after the first `count`. Return their new count.
 
     The arrivals need room for a `PAGE` more.

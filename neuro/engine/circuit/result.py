@@ -80,7 +80,7 @@ class CircuitRun(Run):
                 np.add.at(counts[name], train.neurons, 1)
         return counts
 
-    def last_spikes(self) -> tuple[int, Trains]:
+    def ending(self) -> tuple[int, Trains]:
         """The tick from which the last sample's spikes were kept, and those spikes."""
         trains = self.trains.ending if isinstance(self.trains, Replay) else self.trains[-1]
         return self.first_tick + self.steps - next(iter(trains.values())).steps, trains

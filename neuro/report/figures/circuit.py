@@ -43,7 +43,7 @@ def _fitted(name: str, run: CircuitRun) -> str:
 
 def _shown(run: CircuitRun, names: list[str]) -> dict[str, SpikeTrain]:
     """Return the last sample's spike trains, of the first and last few populations if there are many."""
-    trains = run.last_spikes()[1]
+    trains = run.ending()[1]
     names = [name for name in names if run.network.sources[name].fires] or names
     half = _MAX_POPULATIONS // 2
     return {name: trains[name] for name in dict.fromkeys(names[:half] + names[-half:])}
@@ -57,7 +57,7 @@ def _label_ticks(axes: Axes, run: CircuitRun, most: int) -> None:
 
 def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
     """Draw the spikes of evenly spaced neurons, over as much of the end of the run as stays legible."""
-    start = run.last_spikes()[0]
+    start = run.ending()[0]
     spikes, sizes = {}, {name: source.size for name, source in run.network.sources.items()}
     for name, train in _shown(run, list(sizes)).items():
         chosen = train.neurons % -(-sizes[name] // _RASTER_NEURONS) == 0
@@ -84,7 +84,7 @@ def raster(run: CircuitRun, colours: dict[str, str]) -> Figure:
 def firing_rates(run: CircuitRun, colours: dict[str, str]) -> Figure:
     figure = style.figure(style.COLUMN, 2.6)
     axes = figure.subplots()
-    lines, start = {}, run.last_spikes()[0]
+    lines, start = {}, run.ending()[0]
     for name, train in _shown(run, [population.name for population in run.network.populations]).items():
         bins = np.clip(len(train.neurons) // _SPIKES_IN_A_BIN, 1, _RATE_BINS)
         edges = np.unique(np.linspace(0, train.steps, bins + 1).astype(int))
