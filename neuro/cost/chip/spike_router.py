@@ -52,9 +52,13 @@ class SpikeRouter:
 
     def links(self) -> tuple[Array, Array, Array]:
         """The most words on a link within a chip and between chips in each tick, and each link's total."""
-        within, between, totals = (bits / WORD_BITS for bits in _sum_marks(self._marks, self._grid.borders))
+        borders = self._grid.borders.ravel()
+        shared, totals = np.zeros(borders.max() + 1, np.int64), np.zeros(len(borders), np.int64)
+        within, between = (
+            _sum_marks(self._marks, borders, np.flatnonzero(borders >= 0), shared, totals) / WORD_BITS
+        )
         links = self._layout.chips * self._layout.mesh.links_per_chip
-        by_link = np.bincount(self._grid.links.ravel(), totals.ravel(), links)
+        by_link = np.bincount(self._grid.links.ravel(), totals / WORD_BITS, links)
         return within, between, by_link[:links].reshape(self._layout.chips, -1)
 
 
@@ -183,31 +187,34 @@ def _planes(marks: Array) -> tuple[Any, Any, Any, Any]:
 
 
 @kernel
-def _sum_marks(marks: Array, borders: Array) -> tuple[Array, Array, Array]:
-    """Sum the marks towards the east and north. Those of the other two directions are met end first."""
+def _sum_marks(marks: Array, borders: Array, crossing: Array, shared: Array, totals: Array) -> Array:
+    """Add each link's bits to `totals`, and return the most within a chip and between chips in each tick.
+
+    Marks are summed towards the east and north, so those of the other two directions are met end first. The
+    links in `crossing` add up on their `borders`, for which `shared` is room.
+    """
     ticks, _, width, height = marks.shape
-    within, between, totals = np.zeros(ticks), np.zeros(ticks), np.zeros(borders.size, np.int64)
-    shared, border_of = np.zeros(borders.max() + 1, np.int64), borders.ravel()
-    crossing, cells = np.flatnonzero(border_of >= 0), width * height
+    peaks, cells = np.zeros((2, ticks), np.int64), width * height
     for tick in range(ticks):
-        loads = marks[tick].ravel()
+        loads = longs(np.int64(marks[tick].ctypes.data))
         for direction in range(4):
-            plane = loads[direction * cells : (direction + 1) * cells]
             # A line's marks sum to zero, so a sum along columns can run on from one to the next.
             gap = np.uint64(height if direction < NORTH else 1)
+            plane = np.uint64(direction * cells)
             for first in range(gap):
                 load = 0
-                for cell in range(first, np.uint64(cells), gap):
-                    load += plane[cell]
-                    plane[cell] = abs(load)
-        for link in range(len(loads)):
+                for cell in range(plane + first, plane + np.uint64(cells), gap):
+                    load += loads[cell]
+                    loads[cell] = abs(load)
+        for link in range(len(totals)):
             totals[link] += loads[link]
-        shared.fill(0)
+        within = between = 0
         for link in crossing:
-            shared[border_of[link]] += loads[link]
-            loads[link] = 0
-        busiest = 0
-        for link in range(len(loads)):
-            busiest = max(busiest, loads[link])
-        within[tick], between[tick] = busiest, shared.max() if len(shared) else 0
-    return within, between, totals
+            shared[borders[link]] += loads[link]
+            between, loads[link] = max(between, shared[borders[link]]), 0
+        for link in crossing:
+            shared[borders[link]] = 0
+        for link in range(len(totals)):
+            within = max(within, loads[link])
+        peaks[0, tick], peaks[1, tick] = within, between
+    return peaks

@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -22,13 +23,24 @@ from neuro.engine.vector import I8, I32, I64, instruction, trailing_zeros
 _SPINS_BEFORE_YIELDING = 2000
 
 # These kernels make no arrays, so they can do without Numba's reference counting.
-kernel: Callable[[vector.F], vector.F] = partial(vector.kernel, _nrt=False, no_cfunc_wrapper=True)
+kernel: Callable[[vector.F], vector.F] = partial(vector.kernel, _nrt=False)
 
 
 def subroutine(function: vector.F) -> vector.F:
     """Compile a function that only kernels call. It needs no entry from Python, and is cached with them."""
     entries = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(vector.F, numba.njit(function, _nrt=False, error_model="numpy", **entries))
+
+
+@cache
+def address_of(function: Any, *kinds: Any) -> int:
+    """Compile a kernel for arguments of these NumPy types, and return the address by which `call` runs it.
+
+    It is then no part of its caller's code, so only a network that needs it waits for it to compile.
+    """
+    signature = tuple(numba.from_dtype(np.dtype(kind)) for kind in kinds)
+    function.compile(signature)
+    return int(types.CompileResultWAP(function.overloads[signature]).address)
 
 
 def _pointer_to(element: Any) -> Callable[[Any], Any]:
@@ -50,11 +62,14 @@ reals, singles, longs, indices, shorts, flags, signed_bytes = map(
 
 @instruction
 def call(_typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the function at an address, with a tuple of int64."""
+    """Call the function at an address, with a tuple of int64 or records, which go as their addresses."""
 
     def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         function = builder.inttoptr(values[0], ir.FunctionType(I64, [I64] * len(arguments)).as_pointer())
-        return builder.call(function, cgutils.unpack_tuple(builder, values[1]))
+        given = cgutils.unpack_tuple(builder, values[1])
+        return builder.call(
+            function, [each if each.type == I64 else builder.ptrtoint(each, I64) for each in given]
+        )
 
     return types.int64(types.int64, arguments), write
 

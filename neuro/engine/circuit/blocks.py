@@ -15,7 +15,16 @@ from numba import types
 from numba.core import cgutils
 
 from neuro.engine import vector
-from neuro.engine.circuit.addresses import fetch, flags, indices, reals, signed_bytes, singles, subroutine
+from neuro.engine.circuit.addresses import (
+    fetch,
+    flags,
+    indices,
+    kernel,
+    reals,
+    signed_bytes,
+    singles,
+    subroutine,
+)
 from neuro.engine.circuit.state import BLOCK
 from neuro.engine.vector import I8, I16, I64, instruction
 
@@ -25,10 +34,8 @@ _ROWS = 8  # read side by side. Many more would compete for the same places in t
 _EXACT = 2.0**52  # whole numbers up to here take any sum of bytes without rounding
 
 
-@subroutine
+@kernel
 def add_rows(wire: Any, bank: Any) -> None:
-    if not wire.arrivals:
-        return
     port, rows, width, weight_bytes = reals(wire.port), wire.weights, bank.size, wire.weight_bytes
     in_tiles = bank.end - (bank.end - bank.first) % _TILE
     all_whole = weight_bytes == 1 and _all_whole(wire, bank.first, in_tiles)

@@ -15,8 +15,10 @@ from numba import types
 from neuro.engine import vector
 from neuro.engine.circuit import queue
 from neuro.engine.circuit.addresses import (
+    call,
     flags,
     indices,
+    kernel,
     longs,
     prefetch,
     prefetch_bytes,
@@ -37,26 +39,28 @@ _CACHED_NEURONS = 2**17  # the variables of more lie beyond a core's own cache
 @subroutine
 def gather_arrivals(machine: LoopTables, wire: Any, step: int, tick: int) -> None:
     """List the axons whose spikes arrive in this tick. Without delays, an axon is its source neuron."""
-    count: Any = np.int64(0)
+    count = 0
     for thread in range(machine.banks.shape[0]):
         source = machine.banks[thread, wire.source]
         for spike in range(longs(source.starts)[step], longs(source.starts)[step + 1]):
             indices(wire.arrived)[count] = indices(source.fired)[spike]
             reals(wire.arrived_payloads)[count] = reals(source.payloads)[spike] if source.payloads else 1.0
             count += 1
-    if wire.slots:
-        _delay(wire, count, tick)
-        count = queue.pop(wire, tick, np.int64(0))
     wire.arrivals = count
+    if wire.delay:
+        call(wire.delay, (wire, tick))
     if wire.lows and not wire.joined_targets:
-        for spike in range(min(_ROW_AHEAD, count)):
+        for spike in range(min(_ROW_AHEAD, wire.arrivals)):
             _fetch_row(wire, indices(wire.arrived)[spike])
 
 
-@subroutine
-def _delay(wire: Any, count: int, tick: int) -> None:
-    """Queue the spikes of the neurons that are listed as arrivals, and fetch their short rows meanwhile."""
-    neurons, first_axons = indices(wire.arrived), longs(wire.first_axons)
+@kernel
+def delay(wire: Any, tick: int) -> None:
+    """Queue the spikes of the neurons that are listed as arrivals, and list the axons that are due instead.
+
+    Short rows are fetched when their spike is sent, since those of one neuron lie together.
+    """
+    neurons, count, first_axons = indices(wire.arrived), wire.arrivals, longs(wire.first_axons)
     for spike in range(-_ROW_AHEAD, count):
         if spike + _ROW_AHEAD < count:
             later = neurons[spike + _ROW_AHEAD]
@@ -69,14 +73,12 @@ def _delay(wire: Any, count: int, tick: int) -> None:
             queue.send(wire, first, end, tick, reals(wire.arrived_payloads)[spike])
             if wire.joined_targets and first < end:
                 _fetch_synapses(wire, longs(wire.lows)[first], longs(wire.highs)[end - 1])
+    wire.arrivals = queue.pop(wire, tick, np.int64(0))
 
 
-@subroutine
+@kernel
 def add_lists(wire: Any, bank: Any) -> None:
     """Add the weights of the axons that arrived to their targets, in the order of the arrivals."""
-    if wire.joined_targets:
-        _add_short_rows(wire, bank)
-        return
     axons, lows, highs = indices(wire.arrived), longs(wire.lows), longs(wire.highs)
     for spike in range(wire.arrivals):
         _fetch_ahead(wire, spike, bank.end - bank.first > _CACHED_NEURONS)
@@ -156,9 +158,12 @@ def _add_same(port: Any, targets: Any, low: int, high: int, amount: float) -> No
             port[targets[synapse]] += amount
 
 
-@subroutine
-def _add_short_rows(wire: Any, bank: Any) -> None:
-    """Copy `SHORT_ROW` synapses for each axon to the joined row, where the next overwrites the excess."""
+@kernel
+def add_short_lists(wire: Any, bank: Any) -> None:
+    """Do what `add_lists` does, for axons that mostly have few synapses.
+
+    Each axon copies `SHORT_ROW` synapses to a joined row, where the next axon overwrites the excess.
+    """
     axons, payloads = indices(wire.arrived), reals(wire.arrived_payloads)
     lows, highs, last_row = longs(wire.lows), longs(wire.highs), wire.synapses - SHORT_ROW
     targets, weights, weight_bytes = wire.targets, wire.weights, wire.weight_bytes

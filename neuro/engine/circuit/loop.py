@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from neuro.engine.circuit.addresses import call, indices, kernel, list_flagged, longs, meet, reals, subroutine
-from neuro.engine.circuit.blocks import add_rows
 from neuro.engine.circuit.compiler import FormulaArguments
-from neuro.engine.circuit.delivery import add_lists, gather_arrivals
+from neuro.engine.circuit.delivery import gather_arrivals
 from neuro.engine.circuit.draws import at_tick
 from neuro.engine.circuit.learning import fetch_columns, learn
 from neuro.engine.circuit.state import BLOCK, REST_PERIOD
@@ -21,10 +20,8 @@ from neuro.engine.circuit.tables import LoopTables
 
 
 @kernel
-def run_ticks(
-    machine: LoopTables, first_tick: int, steps: int, learns: bool | None, has_blocks: bool | None
-) -> int:
-    """Run up to `steps` ticks, and return how many. Numba compiles no code for a feature that is None."""
+def run_ticks(machine: LoopTables, first_tick: int, steps: int, learns: bool | None) -> int:
+    """Run up to `steps` ticks, and return how many. With `learns` None, Numba compiles no learning."""
     shared, wires = machine.shared[0], machine.wires
     for step in range(steps):
         tick = first_tick + step
@@ -35,7 +32,7 @@ def run_ticks(
                 for wire in range(len(wires)):
                     if wires[wire].same_tick and wires[wire].target == index:
                         gather_arrivals(machine, wires[wire], step, tick)
-                        _deliver(machine, wires[wire], has_blocks)
+                        _deliver(machine, wires[wire])
             _sweep(bank, step, tick)
         _meet(shared)
         for wire in range(len(wires)):  # all ask for their synapses before any waits for them
@@ -47,7 +44,7 @@ def run_ticks(
                     fetch_columns(machine, wires[wire], step)
         for wire in range(len(wires)):
             if not wires[wire].same_tick:
-                _deliver(machine, wires[wire], has_blocks)
+                _deliver(machine, wires[wire])
         if learns is not None:
             for wire in range(len(wires)):
                 if wires[wire].first_gate < wires[wire].end_gate:
@@ -69,12 +66,9 @@ def _meet(shared: Any) -> None:
 
 
 @subroutine
-def _deliver(machine: LoopTables, wire: Any, has_blocks: bool | None) -> None:
-    bank = machine.banks[machine.thread, wire.target]
-    if wire.lows:
-        add_lists(wire, bank)
-    elif has_blocks is not None:
-        add_rows(wire, bank)
+def _deliver(machine: LoopTables, wire: Any) -> None:
+    if wire.arrivals:
+        call(wire.add, (wire, machine.banks[machine.thread, wire.target]))
 
 
 @subroutine

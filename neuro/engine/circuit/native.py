@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from neuro.engine.circuit import queue, tables
-from neuro.engine.circuit.addresses import yielding
+from neuro.engine.circuit.addresses import address_of, yielding
+from neuro.engine.circuit.blocks import add_rows
 from neuro.engine.circuit.compiler import compiled
-from neuro.engine.circuit.delivery import JOINED, SHORT_ROW
+from neuro.engine.circuit.delivery import JOINED, SHORT_ROW, add_lists, add_short_lists, delay
 from neuro.engine.circuit.loop import run_ticks
 from neuro.engine.circuit.state import BLOCK, CircuitState, Wires, padded
 from neuro.engine.circuit.tick_range import TickRange, TickRangeResult
@@ -41,11 +42,10 @@ def advance(circuit: Circuit, state: CircuitState, chunk: TickRange) -> TickRang
     shared = {"threads": threads, "meeting": padded((1,), np.int64), "let_others_run": yielding()}
     common = tables.table(tables.SHARED, [shared | {"inputs": len(circuit.inputs)}])
     machines = [layout.machine(common, banks) for layout in layouts]
-    has_blocks = any(projection.wiring.is_block for projection in circuit.projections)
 
     # The tables hold only addresses, so each thread keeps the arrays behind them alive.
     def run(machine: tables.LoopTables, _alive: object = (layouts, shared)) -> int:
-        return run_ticks(machine, chunk.first_tick, chunk.steps, circuit.learns or None, has_blocks or None)
+        return run_ticks(machine, chunk.first_tick, chunk.steps, circuit.learns or None)
 
     done = together(run, machines)[0]
     layouts[0].keep_spikes_under_way(machines[0], chunk.first_tick + done)
@@ -210,10 +210,13 @@ class _Layout:
         spare = min(axons * self.chunk.steps, SPARE_SPIKES)
         room = 2 * len(held.due) + spare if projection.longest_delay else 0
         arrivals = max(room + axons + queue.PAGE, wiring.shape[1])  # which lists the sources that fired, too
+        is_short = 2 * wiring.synapses <= SHORT_ROW * axons
+        add = add_rows if wiring.is_block else add_short_lists if is_short else add_lists
         row = {
             "source": self.numbers[projection.source],
             "target": self.numbers[projection.target],
             "same_tick": projection.same_tick,
+            "add": address_of(add, tables.WIRE, tables.BANK),
             "port": self.state.row(self.circuit[projection.target], projection.port),
             "weights": weights,
             "weight_bytes": weights.itemsize,
@@ -224,18 +227,19 @@ class _Layout:
         if not wiring.is_block:
             lows, highs = self.shares.cuts[projection.name][self.thread : self.thread + 2]
             row |= {"lows": lows, "highs": highs, "targets": wiring.targets, "synapses": wiring.synapses}
-            if 2 * wiring.synapses <= SHORT_ROW * axons:
+            if is_short:
                 row |= {"joined_targets": np.empty(JOINED, np.int32), "joined_amounts": np.empty(JOINED)}
         if projection.name in self.shares.shared_weights:
             row |= {"weights": self.shares.shared_weights[projection.name], "weight_bytes": 0}
         if projection.longest_delay:
             has_payloads = self.circuit.sources[projection.source].payload_bits or (held.payloads != 1).any()
             row |= {"first_axons": wiring.first_axons, "delays": wiring.delays}
+            row["delay"] = address_of(delay, tables.WIRE, np.int64)
             row |= queue.wheel(projection.longest_delay, room + axons, bool(has_payloads))
         return row | self._learning(projection, rule, held) if rule else row
 
     def _learning(self, projection: Synapses, rule: Plasticity, held: Wires) -> _Row:
-        columns, delay = self.shares.columns[projection.name], rule.index("d")
+        columns, learned = self.shares.columns[projection.name], rule.index("d")
         first_variable, first_gate = len(self.variables), len(self.gates)
         stride = (columns.longest // BLOCK + 1) * BLOCK
         self.variables += self._variables(projection, rule, held)
@@ -243,7 +247,7 @@ class _Layout:
         touched_axons = padded(held.touched_axons.shape, np.uint8) if self.thread else held.touched_axons
         touched_axons[:] = held.touched_axons
         return {
-            "learned_delays": None if delay is None else held.variables[delay],
+            "learned_delays": None if learned is None else held.variables[learned],
             "first_variable": first_variable,
             "end_variable": len(self.variables),
             "first_gate": first_gate,

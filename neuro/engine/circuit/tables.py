@@ -23,6 +23,7 @@ BANK = _record(
 # One thread's share of a projection: the synapses onto its neurons, `lows` to `highs` of each axon.
 WIRE = _record(
     "source target same_tick port "
+    "delay add "  # the kernels that hold its spikes back, if it has delays, and that add their weights
     "lows highs targets synapses "  # a block has none of these
     "weights weight_bytes "  # with 0 bytes, all synapses have the first weight, which is a float64
     "joined_targets joined_amounts "  # where short rows are joined, if most are short
