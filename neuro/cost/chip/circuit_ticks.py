@@ -24,7 +24,7 @@ from neuro.engine.vector import kernel
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 
-_CELLS_AT_ONCE = 2**16  # of a table of ticks by cores or links, so that all such tables stay in the cache
+_CELLS_AT_ONCE = 2**17  # of a table of ticks by cores or links, so that all such tables stay in the cache
 
 
 class Pace(NamedTuple):

@@ -37,6 +37,6 @@ class Multicast(Interconnect):
         return np.minimum(receivers, 1)
 
     def route(self, fanout: Fanout) -> Routes:
-        return (
-            Routes(np.minimum(fanout.deliveries, 1), is_tree=True) if fanout.alike else super().route(fanout)
-        )
+        if not fanout.alike:
+            return super().route(fanout)
+        return Routes(np.minimum(fanout.deliveries, 1), is_tree=True)

@@ -67,9 +67,8 @@ def call(_typing: Any, address: Any, arguments: Any) -> Any:
     def write(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         function = builder.inttoptr(values[0], ir.FunctionType(I64, [I64] * len(arguments)).as_pointer())
         given = cgutils.unpack_tuple(builder, values[1])
-        return builder.call(
-            function, [each if each.type == I64 else builder.ptrtoint(each, I64) for each in given]
-        )
+        numbers = [each if each.type == I64 else builder.ptrtoint(each, I64) for each in given]
+        return builder.call(function, numbers)
 
     return types.int64(types.int64, arguments), write
 

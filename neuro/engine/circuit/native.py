@@ -209,7 +209,8 @@ class _Layout:
         weights, axons = held.variables[0] if rule else wiring.weights, len(wiring.sources)
         spare = min(axons * self.chunk.steps, SPARE_SPIKES)
         room = 2 * len(held.due) + spare if projection.longest_delay else 0
-        arrivals = max(room + axons + queue.PAGE, wiring.shape[1])  # which lists the sources that fired, too
+        # Before their delays, the sources that fired are listed among the arrivals too.
+        arrivals = max(room + axons + queue.PAGE, wiring.shape[1])
         is_short = 2 * wiring.synapses <= SHORT_ROW * axons
         add = add_rows if wiring.is_block else add_short_lists if is_short else add_lists
         row = {
