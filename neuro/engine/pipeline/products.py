@@ -17,6 +17,7 @@ from neuro.engine.pipeline.packing import PANEL
 from neuro.network.arrays import Array
 
 _SAFE_DIGITS = 255  # so many cannot overflow a sum of 16 bits
+_AT_ONCE = 8  # events that are listed without asking whether there are so many, which spares branches
 _SCAN = 64  # digits whose events are found as the bits of one comparison
 
 
@@ -69,7 +70,7 @@ class Digits:
 
     def listed(self) -> "ListedDigits":
         """The digits that are not zero. Each row's list is filled up with zeros to whole steps."""
-        room = self.events + STEP * (self.totals.size + 1)
+        room = self.events + STEP * self.totals.size + _AT_ONCE
         inputs = np.empty(room, np.uint16 if self.inputs <= 2**16 else np.uint32)
         values, starts = np.empty(room, np.int8), np.empty(self.totals.size + 1, np.int64)
         _list(self.values, starts, inputs, values)
@@ -149,9 +150,13 @@ def _list(code: Writer, digits: ArrayRef, starts: ArrayRef, inputs: ArrayRef, va
         for head in code.range(0, heads):
             source = digits.at(row, head)
             for first in code.range(0, width, _SCAN):
-                for lane in code.ones(source[LaneSpan(first, _SCAN)].differs(0)):
-                    inputs[count.value], values[count.value] = first + lane, source[first + lane]
-                    count.value += 1
+                left = Local(source[LaneSpan(first, _SCAN)].differs(0).viewed(_SCAN))
+                start, count.value = count.value, count.value + left.value.intrinsic("ctpop")
+                for place in code.range(start, count.value, _AT_ONCE):
+                    for spare in range(_AT_ONCE):
+                        axon = first + (left.value.intrinsic("cttz") & (_SCAN - 1))
+                        inputs[place + spare], values[place + spare] = axon, source[axon]
+                        left.value &= left.value - 1
             inputs[LaneSpan(count.value, STEP)] = values[LaneSpan(count.value, STEP)] = code.number(0)
             starts[row * heads + head + 1] = count.value = (count.value + (STEP - 1)) & -STEP
 
