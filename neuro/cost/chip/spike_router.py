@@ -86,7 +86,7 @@ def _send(
     (messages, is_tree), (sent, received, counts_received) = routes, ends
     xs, ys, chip_x, chip_y = mesh
     targets = xs[first_core:].view(np.uint64), ys[first_core:].view(np.uint64), chip_x, chip_y
-    reach = np.zeros(len(chip_x), np.int64), np.zeros(len(chip_x), np.int64)
+    reach = np.zeros(2 * len(chip_x), np.int64)
     hops = crossings = 0
     for tick in range(len(tick_starts) - 1):
         arrived, now = received[tick, first_core:], marks[tick]
@@ -140,38 +140,35 @@ def _mark_each(
 def _mark_tree(
     marks: Array, router: Any, targets: Any, cores: Array, row: Any, size: int, reach: Any
 ) -> tuple[Any, Any]:
-    """Mark one message to all its cores: to the farthest column each way, and in each to the farthest row.
+    """Mark one message to all its cores. Each adds the part of its column that no earlier one has taken.
 
-    Return the bits on all links, and on those between chips. `reach` is room for how far it goes to the south
-    and north in each column, and is left zero.
+    Return the bits on all links, and on those between chips. `reach` is room for how far the message goes to
+    the north and south in each column, and is left zero.
     """
-    (x, y), (xs, ys, chip_x, chip_y) = router, targets
-    southward, northward = reach
+    (x, y), (xs, ys, chip_x, chip_y), (_, _, north, south) = router, targets, _planes(marks)
     leftmost = rightmost = x
+    hops = crossings = 0
     for entry in range(*row):
         to_x, rise = xs[cores[entry]], np.int64(ys[cores[entry]] - y)
         leftmost, rightmost = min(leftmost, to_x), max(rightmost, to_x)
-        southward[to_x] += max(-rise - southward[to_x], 0)
-        northward[to_x] += max(rise - northward[to_x], 0)
+        across, sign = (south, -1) if rise < 0 else (north, 1)
+        way, column = to_x + to_x + np.uint64(rise < 0), to_x * np.uint64(marks.shape[2])
+        further = max(abs(rise) - reach[way], 0)
+        start = y + np.uint64(sign * reach[way])
+        end = start + np.uint64(sign * further)
+        reach[way] += further
+        across[column + start] += size
+        across[column + end] -= size
+        hops, crossings = hops + further, crossings + abs(chip_y[end] - chip_y[start])
+    for entry in range(*row):
+        northward = xs[cores[entry]] * np.uint64(2)
+        reach[northward] = reach[northward + np.uint64(1)] = 0
     marks[WEST, x, y] += size
     marks[WEST, leftmost, y] -= size
     marks[EAST, x, y] += size
     marks[EAST, rightmost, y] -= size
-    hops, crossings = np.int64(rightmost - leftmost), chip_x[rightmost] - chip_x[leftmost]
-    # The shorter list is walked: of the columns passed, or of the cores', where a repeat has no reach left.
-    _, _, north, south = _planes(marks)
-    passed, listed = hops + 1, np.int64(row[1] - row[0])
-    for place in range(np.uint64(min(passed, listed))):
-        to_x = leftmost + place if passed < listed else xs[cores[row[0] + place]]
-        bottom, top = y - np.uint64(southward[to_x]), y + np.uint64(northward[to_x])
-        southward[to_x] = northward[to_x] = 0
-        column = to_x * np.uint64(marks.shape[2])
-        south[column + y] += size
-        south[column + bottom] -= size
-        north[column + y] += size
-        north[column + top] -= size
-        hops, crossings = hops + np.int64(top - bottom), crossings + chip_y[top] - chip_y[bottom]
-    return size * hops, size * crossings
+    along, chips_along = np.int64(rightmost - leftmost), chip_x[rightmost] - chip_x[leftmost]
+    return size * (hops + along), size * (crossings + chips_along)
 
 
 @subroutine
