@@ -126,7 +126,7 @@ def _through_written(projection: Written, timetable: Timetable, levels: Levels) 
         spikes = (
             spikes_in_runs(sent, code, runs.queries).reshape(len(runs.queries), heads, group, -1).sum(axis=2)
         )
-        fan_out = np.count_nonzero(written.reshape(len(written), heads, -1), axis=2)
+        fan_out = np.einsum("thc->th", written.reshape(len(written), heads, -1) != 0, dtype=np.int32)
         tokens = np.minimum(runs.keys[:, :1] + np.arange(spikes.shape[2]), len(written) - 1)
         return int(np.vdot(spikes, fan_out[tokens].swapaxes(1, 2)))
     if band == FULL:

@@ -15,7 +15,7 @@ import numpy as np
 from neuro.engine.pipeline.attention import KeysRead, WrittenSynapses, through_running_sum
 from neuro.engine.pipeline.bits import BitPanels
 from neuro.engine.pipeline.compiler import Compiled, shared_by_rows
-from neuro.engine.pipeline.counting import finished, layer_counts
+from neuro.engine.pipeline.counting import finished, layer_counts, population_counts
 from neuro.engine.pipeline.memory import TextMemory
 from neuro.engine.pipeline.synapses import FixedSynapses, WidePanels
 from neuro.engine.pipeline.tiles import Tiles
@@ -53,8 +53,11 @@ def simulate(
         into = levels if is_all else _rows_of_samples(timetable, levels, first, stop)
         batch = ForwardBatch(network, share, seed, into=into)
         with parallel_map(helpers) as spread:
-            made = dict(batch.signals(spread, helpers))
-            return layer_counts(batch.timetable, made, batch.saturations, spread)
+            if not network.rests:
+                return dict(batch.counts(spread, helpers))
+            return layer_counts(
+                batch.timetable, dict(batch.signals(spread, helpers)), batch.saturations, spread
+            )
 
     by_share = together(lambda samples: run_share(*samples), list(pairwise(edges)))
     layers = {name: total(*(counts[name] for counts in by_share)) for name in by_share[0]}
@@ -149,6 +152,17 @@ class ForwardBatch:
             for signal in stage.reads_last:
                 self.levels.pop(signal, None)
 
+    def counts(self, spread: MapFunction = map, threads: int = 1) -> Iterator[tuple[str, Counts]]:
+        """Run the batch, and count each population while its levels are in cache. None is taken to rest."""
+        for (name, output), _ in self.signals(spread, threads):
+            if not output:
+                yield (
+                    name,
+                    population_counts(
+                        self.network[name], self.timetable, self.levels, self.saturations[name]
+                    ),
+                )
+
     def answer(self, spread: MapFunction = map, threads: int = 1) -> Array:
         """Run the batch, and return the levels of the output alone."""
         wanted = self.network.readout.source
@@ -156,16 +170,13 @@ class ForwardBatch:
 
     def token_info(self, population: Population) -> Array:
         """A row for each token that a population works on, in the columns that a compiled program reads."""
-        band = self.network.band(population.name) if population.per_token else None
 
         def rows() -> Array:
             lengths, places = self.timetable.spans(population), self.timetable.places(population)
             steps = np.arange(len(places)) % population.steps
             return np.stack([lengths, places, steps, *self.timetable.working(population)], axis=1)
 
-        return self.timetable.derived(
-            ("rows", population.tokens, population.keys, population.group_size, band), rows
-        )
+        return self.timetable.derived(("rows", *self.timetable.shape_of(population)), rows)
 
 
 class _Stage:

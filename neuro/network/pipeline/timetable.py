@@ -173,6 +173,8 @@ class Timetable:
         """For each token of a population, the number of its neurons in use that do not sleep."""
         if wake := self.network.clustered.get(population.name):
             return np.asarray(self.clusters_awake(population, levels) @ np.diff(wake.edges(population.size)))
+        if population.name not in self.network.wakes:
+            return self.in_use(population)
         return np.asarray(self.in_use(population) * self.awake(population, levels))
 
     def stirring(self, levels: Mapping[Signal, Array]) -> dict[str, Array]:
@@ -237,8 +239,17 @@ class Timetable:
 
     def in_use(self, population: Population) -> Array:
         """The number of neurons that work on each token of a population."""
-        first, stop = self.working(population)
-        return np.asarray(population.groups * (stop - first))
+
+        def neurons() -> Array:
+            first, stop = self.working(population)
+            return np.asarray(population.groups * (stop - first))
+
+        return self.derived(("in use", population.groups, *self.shape_of(population)), neurons)
+
+    def shape_of(self, population: Population) -> tuple[Hashable, ...]:
+        """All that decides which neurons of a population's groups work on which tokens."""
+        band = self.network.band(population.name) if population.per_token else None
+        return population.tokens, population.keys, population.group_size, band
 
     def phase_tick(self, phase: int) -> int:
         """The tick, within a slot, of one phase of a program."""
