@@ -15,7 +15,7 @@ import torch
 import transformers
 
 import neuro
-from experiment import measure
+from experiment import ROOT, measure
 from timing import best_times, misses
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -34,7 +34,7 @@ def main() -> int:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     with tempfile.TemporaryDirectory() as name:
         other = ["--set", f"calibration.path={options.calibration.resolve()}"] if options.calibration else []
-        seconds, gigabytes = measure(Path(name), "convert", "llm", "--set", f"model={MODEL}", *other)
+        seconds, gigabytes = measure(ROOT, Path(name), "convert", "llm", "--set", f"model={MODEL}", *other)
         network = neuro.load(Path(name) / "llm.safetensors")
     window = tokenizer(TEXT.read_text(encoding="utf-8"), return_tensors="pt")["input_ids"][:, :WINDOW]
     prompt = window[:, :PROMPT]

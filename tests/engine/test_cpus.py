@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import neuro
-from neuro.engine.pipeline import products, synapses
 from neuro.engine.pipeline.compiler import Compiled
+from neuro.engine.pipeline.digits import Digits
 from neuro.engine.pipeline.synapses import FixedSynapses, Panels, WidePanels
 from neuro.network.pipeline.weights import Weights
 from neuro.network.program.integer import ProgramBuilder
@@ -48,26 +48,31 @@ def test_the_largest_sums_do_not_overflow_on_the_way(silent):
         np.testing.assert_array_equal(Panels.pack(weights).currents(levels), product(levels, weights))
 
 
-def test_pruned_weights_are_listed_and_give_the_exact_product(cpu, monkeypatch):
+@pytest.mark.parametrize(
+    ("kept", "firing", "is_listed"), [(0.03, 1, True), (1, 1, False), (0.03, 0.01, False)]
+)
+def test_weights_are_listed_where_they_are_sparser_than_spikes(cpu, kept, firing, is_listed):
     rng = np.random.default_rng(1)
-    weights, levels = sparse(rng, (150, 700), 127, 0.03, np.int8), sparse(rng, (61, 1, 700), 127, 1, np.int16)
-    levels[3, 0, 5] = 9000
-    monkeypatch.setattr(
-        products.Digits,
-        "multiply",
-        lambda digits, *rest: digits.listed().multiply(*rest) if digits.shift else pytest.fail("dense"),
+    weights, levels = (
+        sparse(rng, (150, 700), 127, kept, np.int8),
+        sparse(rng, (61, 1, 700), 127, firing, np.int16),
     )
-    sums = FixedSynapses(Weights.of(weights)).padded_currents(levels, 150)
-    np.testing.assert_array_equal(sums[..., :150], product(levels, weights.T[np.newaxis]))
+    layer = FixedSynapses(Weights.of(weights))
+    for outliers in (5, slice(None)):  # the second needs sums of 64 bits
+        levels[3, 0, outliers] = 32000
+        np.testing.assert_array_equal(
+            layer.padded_currents(levels, 150)[..., :150], product(levels, weights.T[np.newaxis])
+        )
+    assert ("_synapses" in vars(layer)) == is_listed
 
 
-@pytest.mark.parametrize(("density", "listed"), [(0.05, 1), (1, 0)])
-def test_only_sparse_spikes_are_listed(cpu, monkeypatch, density, listed):
-    rng, calls = np.random.default_rng(2), []
-    monkeypatch.setattr(products.ListedDigits, "multiply", lambda *_: calls.append(1))
-    weights = Weights.of(sparse(rng, (64, 64), 127, 1, np.int8))
-    synapses.FixedSynapses(weights).padded_currents(sparse(rng, (12, 1, 64), 60, density, np.int16), 64)
-    assert len(calls) == listed
+@pytest.mark.parametrize(("density", "is_listed"), [(0.05, True), (1, False)])
+def test_only_sparse_spikes_are_listed(cpu, monkeypatch, density, is_listed):
+    rng, digits = np.random.default_rng(2), Digits.room(12, 1, 64)
+    levels, digits.starts[:] = sparse(rng, (12, 1, 64), 60, density, np.int16), -1
+    monkeypatch.setattr(Digits, "room", lambda *_: digits)
+    Panels.pack(sparse(rng, (1, 64, 64), 127, 1, np.int8)).currents(levels)
+    assert (digits.starts[-1] >= np.count_nonzero(levels)) == is_listed
 
 
 def test_keys_may_be_written_piece_by_piece_and_be_wide(cpu):

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache, reduce, wraps
 from pathlib import Path
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from neuro.network.arrays import Array
 _PERMUTES = {8: "x86.avx2.permd", 16: "x86.avx512.permvar.si.512"}  # by their lanes
 _MOST_REGISTERS = 8  # of a table that is read with those
 _NOT_CONTIGUOUS = -(2**63)
-_COMPILING = Lock()  # threads that need the same function wait for one compilation
 
 _Kind = tuple[np.dtype[Any], int] | None  # an array's type and axes, or None for a whole number
 
@@ -161,8 +159,7 @@ def emitted(write: Callable[..., Register | None]) -> Callable[..., int]:
         kinds = tuple(
             [(each.dtype, each.ndim) if isinstance(each, np.ndarray) else None for each in arguments]
         )
-        with _COMPILING:
-            function = _function(write, target(), kinds, tuple(options.items()))
+        function = _function(write, target(), kinds, tuple(options.items()))
         if (result := function(*arguments)) == _NOT_CONTIGUOUS:
             raise ValueError(f"{write.__name__} was given an array whose last axis is not contiguous")
         return result

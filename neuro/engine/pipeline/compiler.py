@@ -7,6 +7,7 @@ compiles nothing anew.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class Compiled:
         constants: Sequence[int],
         lifetimes: Sequence[Lifetime] = (),
     ) -> None:
-        self._program, self._parameters = program, np.ascontiguousarray(parameters)
+        self._program, self._parameters = _first_like(program), np.ascontiguousarray(parameters)
         self._constants = np.array(
             constants, np.int32 if max(map(abs, constants), default=0) < 2**31 else np.int64
         )
@@ -74,6 +75,12 @@ class Compiled:
         token_info = np.ascontiguousarray(token_info, np.int64)
         scratch = np.empty((len(self._program.carried), outputs[0].shape[2]), np.int64)
         return _run(token_info, scratch, *arrays, program=self._program, lifetimes=self._lifetimes)
+
+
+@lru_cache(maxsize=256)
+def _first_like(program: Program) -> Program:
+    """One object for all equal programs, so that finding their code compares no steps."""
+    return program
 
 
 def shared_by_rows(shape: tuple[int, ...]) -> Array:

@@ -33,6 +33,7 @@ _BLOCK_SUMS = 2**21  # a block's sums are still in the last cache when its progr
 _BLOCK_ROWS = 96, 1152  # the fewest, which share the cost of fetching a weight, and the most
 _TILE_ROWS = 6  # a multiple of every CPU's
 _UNEVEN = 1.15  # the most that one thread's tokens may be, over the mean
+_NO_VARIABLES = np.zeros(0, np.int64)
 
 _Inputs = list[tuple[Projection | None, Array]]  # what each projection sends, or with None a feed
 _Held = KeysRead | WidePanels | None  # one sample's keys or values, or its Kᵀ V
@@ -80,7 +81,7 @@ def _room_for_levels(timetable: Timetable) -> Levels:
     for population in timetable.network.populations:
         shape = (
             int(population.rows(timetable.lengths).sum()),
-            int(population.in_use(timetable.contexts).max()),
+            _neurons(population, timetable),
         )
         kinds |= {signal: (shape, np.dtype(dtype)) for signal, dtype in _dtypes(population).items()}
     sizes = np.array([-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in kinds.values()])
@@ -101,6 +102,11 @@ def _rows_of_samples(timetable: Timetable, levels: Levels, first: int, stop: int
     return {
         signal: whole[taken[timetable.network[signal.population].tokens]] for signal, whole in levels.items()
     }
+
+
+def _neurons(population: Population, timetable: Timetable) -> int:
+    """The width of a population's levels. Scores are laid out for the longest sample."""
+    return int(population.in_use(timetable.contexts).max()) if population.per_token else population.size
 
 
 def _dtypes(population: Population) -> dict[Signal, type[np.integer]]:
@@ -211,7 +217,7 @@ class _Stage:
         fed = (batch.network.fed(feed, batch.tokens) for feed in self.feeds)
         taken = timetable.taken(population.tokens) if population.tokens.is_single else slice(None)
         inputs: _Inputs = [(None, rows[taken]) for rows in fed]
-        inputs += [(p, _sent(batch, p)) for p in self.arriving if not p.is_recurrent]
+        inputs += [(p, _sent(batch, p)) for p in self.arriving if p is not self.recurrent]
         outputs = {s: batch.into[s] for s in self.dtypes} if batch.into else self._room(batch, len(info))
         if not self.sleeps:
             self._work(batch, inputs, outputs, info, spread, threads)
@@ -227,7 +233,7 @@ class _Stage:
         return outputs
 
     def _room(self, batch: ForwardBatch, rows: int) -> Levels:
-        neurons = int(self.population.in_use(batch.timetable.contexts).max())
+        neurons = _neurons(self.population, batch.timetable)
         has_gaps = self.sleeps or self.population.per_token  # a score outside the band is never written
         fresh = np.zeros if has_gaps else np.empty
         return {signal: fresh((rows, neurons), dtype) for signal, dtype in self.dtypes.items()}
@@ -284,8 +290,10 @@ class _Stage:
     def _lasting(self, batch: ForwardBatch) -> Array:
         """The variables that last the sequence, as the text so far has left them."""
         population, count = self.population, self.lifetimes.count("sequence")
+        if not count:
+            return _NO_VARIABLES
         at_rest = np.zeros((count, population.steps, population.groups, population.group_size), np.int64)
-        return batch.memory.state.setdefault(population.name, at_rest) if batch.memory and count else at_rest
+        return batch.memory.state.setdefault(population.name, at_rest) if batch.memory else at_rest
 
     def _state(self, lasting: Array, rows: Array) -> list[Array]:
         """An array for each variable. A recurrent layer takes one step of all its `rows` at a time."""
@@ -404,6 +412,8 @@ def _sent(batch: ForwardBatch, projection: Projection) -> Array:
 def _even_blocks(rows: slice, most: int, threads: int, steps: int) -> Iterator[slice]:
     """Cut rows into blocks of whole tiles and about `most` rows, in a number that the threads can share."""
     start, stop = rows.start, rows.stop
+    if threads == 1 and 0 < stop - start <= most:
+        return iter((rows,))
     count = threads * -(-(stop - start) // (threads * most))
     tile = math.lcm(_TILE_ROWS, steps)
     size = tile * -(-(stop - start) // (count * tile))

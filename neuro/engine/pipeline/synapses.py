@@ -17,13 +17,14 @@ import numpy as np
 
 from neuro.engine.cpu import target
 from neuro.engine.pipeline import packing
-from neuro.engine.pipeline.multipliers import STEP, multiplier_of, tile_rows
+from neuro.engine.pipeline.digits import Digits, cut_lowest
+from neuro.engine.pipeline.multipliers import multiplier_of
 from neuro.engine.pipeline.packing import PANEL
-from neuro.engine.pipeline.products import Digits, ListedDigits, Weighted
+from neuro.engine.pipeline.products import multiply, multiply_listed
 from neuro.network.arrays import Array
 from neuro.network.pipeline.weights import Weights
 
-_LARGEST_WEIGHT = 128
+_FEWEST_TO_TURN = 16  # tokens, since they are padded to a whole panel
 _TURNING_COST = 40  # of a level or a sum that is transposed, in products of a dense tile
 
 
@@ -61,82 +62,80 @@ class Panels:
         Levels may stop short of the last inputs, and several heads may share one head's weights. With the
         weights of several samples, `samples` has the first token of each, and then the number of tokens.
         """
-        planes, sums = _digits_and_room(levels, neurons)
-        for digits in planes:
-            self.add(digits, sums, samples)
-        return sums
-
-    def add(self, digits: Digits, sums: Array, samples: Array | None = None) -> None:
-        """Add one digit's products to the sums. The lowest digit's overwrite them."""
-        samples = np.array([0, len(sums)]) if samples is None else samples
-        is_sparse = _listed_cost(digits) < _dense_cost(digits)
-        (digits.listed() if is_sparse else digits).multiply(
-            Weighted(self.weights, self.offset, samples), sums
+        levels = levels if levels.strides[2] == levels.itemsize else np.ascontiguousarray(levels)
+        samples, digits = (
+            np.array([0, len(levels)]) if samples is None else samples,
+            Digits.room(*levels.shape),
         )
+        for dtype in (np.int32, np.int64) if levels.itemsize <= 2 else (np.int64,):
+            sums = _room_for_sums(levels, neurons, dtype)
+            if multiply(levels, 0, *digits, self.weights, self.offset, samples, sums) < 2**31:
+                break
+        return sums
 
 
 class FixedSynapses:
-    """A layer's int8 weights. Each way of storing them is made when a batch first takes it."""
+    """A layer's int8 weights. The lists of a pruned layer are made when a batch first takes them."""
 
     def __init__(self, weights: Weights) -> None:
-        self._weights = weights
+        self._weights, self._multiplier = weights, multiplier_of(target())
 
     def padded_currents(self, levels: Array, neurons: int) -> Array:
         """The sums `[tokens, 1, post]`, with some spare neurons, of levels `[tokens, 1, pre]`."""
-        (lowest, *higher), sums = _digits_and_room(levels, neurons)
-        if sums.dtype == np.int32 and self._pruned_cost(len(levels)) < min(
-            _listed_cost(lowest), _dense_cost(lowest)
+        tokens, _, inputs = levels.shape
+        if (
+            tokens >= _FEWEST_TO_TURN
+            and (cost := (tokens + -tokens % PANEL) * self._pruned_cost) < tokens * inputs
         ):
-            self._by_neuron(lowest, sums)
-        else:
-            self._panels.add(lowest, sums)
-        for digits in higher:
-            self._panels.add(digits, sums)
-        return sums
+            sums = self._by_neuron(levels, neurons, cost)
+            if sums is not None:
+                return sums
+        return self._panels.padded_currents(levels, neurons)
 
-    def _pruned_cost(self, tokens: int) -> float:
-        """The time for each neuron when its synapses are listed, in products of a dense tile."""
+    def _by_neuron(self, levels: Array, neurons: int, cost: float) -> Array | None:
+        """Swap the roles: the lowest digits become panels, and a neuron's synapses its events.
+
+        Returns None if listing the spikes costs less, or if the sums need more than 32 bits.
+        """
+        (tokens, _, inputs), levels, multiplier = levels.shape, np.ascontiguousarray(levels), self._multiplier
+        digits, offset = Digits.room(*levels.shape), multiplier.offset >> (8 - multiplier.digit_bits)
+        if multiplier.list_cost * cut_lowest(levels, *digits, width=multiplier.digit_bits) < cost:
+            return None
+        panels = packing.panels(1, 1, inputs, tokens, offset)
+        packing.write(digits.values[..., :inputs].transpose(1, 2, 0), panels, 0, 0, offset)
+        turned = np.empty((self._weights.shape[0], 1, tokens + -tokens % PANEL), np.int32)
+        multiply_listed(*self._synapses, panels, offset, np.array([0, len(turned)]), turned)
+        sums = _room_for_sums(levels, neurons, np.int32)
+        packing.write(
+            turned[..., :tokens].transpose(1, 2, 0),
+            sums.reshape(1, 1, tokens, -1, PANEL).swapaxes(2, 3),
+            0,
+            0,
+            0,
+        )
+        higher = self._panels.weights, self._panels.offset, np.array([0, tokens]), sums
+        return sums if multiply(levels, 1, *digits, *higher) < 2**31 else None
+
+    @cached_property
+    def _pruned_cost(self) -> float:
+        """The time for a token and a neuron when the synapses are listed, in products of a dense tile."""
         neurons, inputs = self._weights.shape
-        listed = multiplier_of(target()).list_cost * self._weights.nonzero / neurons
-        return (tokens + -tokens % PANEL) * (listed + _TURNING_COST * (1 + inputs / neurons))
-
-    def _by_neuron(self, digits: Digits, sums: Array) -> None:
-        """Swap the roles: the tokens' digits become panels, and a neuron's synapses its events."""
-        multiplier, tokens, neurons = multiplier_of(target()), len(sums), self._weights.shape[0]
-        offset = multiplier.offset >> (8 - multiplier.digit_bits)
-        panels = packing.panels(1, 1, digits.inputs, tokens, offset)
-        packing.write(digits.values[..., : digits.inputs].transpose(1, 2, 0), panels, 0, 0, offset)
-        turned = np.empty((neurons, 1, tokens + -tokens % PANEL), np.int32)
-        self._synapses.multiply(Weighted(panels, offset, np.array([0, neurons])), turned)
-        in_panels = sums.reshape(1, 1, tokens, -1, PANEL).swapaxes(2, 3)
-        packing.write(turned[..., :tokens].transpose(1, 2, 0), in_panels, 0, 0, 0)
+        return self._multiplier.list_cost * self._weights.nonzero / neurons + _TURNING_COST * (
+            1 + inputs / neurons
+        )
 
     @cached_property
     def _panels(self) -> Panels:
         return Panels.pack(self._weights.values.T[np.newaxis])
 
     @cached_property
-    def _synapses(self) -> ListedDigits:
-        return next(Digits.of(self._weights.values[:, np.newaxis], 8)).listed()
+    def _synapses(self) -> Digits:
+        return Digits.listed(self._weights.values[:, np.newaxis])
 
 
-def _digits_and_room(levels: Array, neurons: int) -> tuple[list[Digits], Array]:
-    """The digits of some levels, and an array that is wide enough for their sums."""
-    planes = list(Digits.of(levels, multiplier_of(target()).digit_bits))
-    fits = _LARGEST_WEIGHT * sum(digits.heaviest << digits.shift for digits in planes) < 2**31
-    return planes, packing.aligned(
-        (*levels.shape[:2], neurons + -neurons % PANEL), np.int32 if fits else np.int64
-    )
-
-
-def _dense_cost(digits: Digits) -> float:
-    """The products that each neuron takes in dense tiles."""
-    rows, heads = digits.totals.shape
-    return float((rows + -rows % tile_rows(target())) * heads * (digits.inputs + -digits.inputs % STEP))
-
-
-def _listed_cost(digits: Digits) -> float:
-    return multiplier_of(target()).list_cost * digits.events
+def _room_for_sums(levels: Array, neurons: int, dtype: type[np.integer]) -> Array:
+    shape = *levels.shape[:2], neurons + -neurons % PANEL
+    return packing.aligned(shape, dtype) if len(levels) > 1 else np.empty(shape, dtype)
 
 
 @dataclass(frozen=True)
