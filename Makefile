@@ -53,12 +53,14 @@ lint: $(READY)
 
 benchmark: $(WITH_BENCHMARKS)
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py --avx2
 	$(BIN)/python benchmarks/experiment.py
 	$(BIN)/python benchmarks/language.py
 	$(BIN)/python benchmarks/spiking_block.py
 	$(BIN)/python benchmarks/spikformer.py
 	$(BIN)/python benchmarks/brian2_speed.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/circuit_pricing.py
 	$(BIN)/python benchmarks/sanafe_speed.py
 	$(BIN)/python benchmarks/mapping.py
 	$(BIN)/python benchmarks/designs.py
