@@ -64,7 +64,6 @@ def main() -> int:
         "attn, first run": 0.333,
         "attn, second run": 0.5,
         "offline, first run": 0.333,
-        "offline, second run": 0.5,
     }
     return misses(
         *(

@@ -5,34 +5,20 @@ Reading it needs no torch.
 
 import functools
 import hashlib
-import os
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from platformdirs import user_cache_path
-from safetensors import SafetensorError, numpy
+from safetensors import SafetensorError
 
 from neuro.errors import NeuroError
-from neuro.files.atomic import staged
+from neuro.files.store import code_digest, used, write
 from neuro.network import forms
-from neuro.network.arrays import Array
 from neuro.network.pipeline.pipeline import Pipeline
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-MAX_BYTES = 4 * 2**30
-_LEAST_BYTES = 2**20  # that an entry counts for, which limits their number
-_ENTRY = re.compile(r"(answers-|tokens-)?[0-9a-f]{64}\.safetensors")
-
-
-def folder() -> Path:
-    given = os.environ.get("NEURO_SIM_CACHE")
-    return Path(os.path.expanduser(given) if given else user_cache_path("neuro-sim")) / "conversions"  # noqa: PTH111
 
 
 def key(*content: object) -> str | None:
@@ -57,7 +43,7 @@ def fetch(name: str | None) -> list[Pipeline]:
     networks: list[Pipeline] = []
     with suppress(NeuroError, OSError):
         while name:
-            networks.append(forms.read_pipeline(_used(name)))
+            networks.append(forms.read_pipeline(used(name)))
             name = _next(name)
     return networks
 
@@ -66,7 +52,7 @@ def store(name: str | None, networks: Sequence[Pipeline]) -> None:
     """Keep some networks, if they have a name."""
     if name and networks:
         store(_next(name), networks[1:])
-        _write(name, networks[0].save)
+        write(name, networks[0].save)
 
 
 def _next(name: str) -> str:
@@ -80,44 +66,6 @@ def tensors(name: str | None, work: Callable[[], dict[str, "Tensor"]]) -> dict[s
     if not name:
         return work()
     with suppress(OSError, SafetensorError):
-        return load_file(_used(name))
-    _write(name, functools.partial(save_file, result := work()))
+        return load_file(used(name))
+    write(name, functools.partial(save_file, result := work()))
     return result
-
-
-def arrays(name: str) -> dict[str, Array] | None:
-    """The arrays that were kept under a name, or None if they are absent or damaged."""
-    with suppress(OSError, SafetensorError):
-        return numpy.load_file(_used(name))
-    return None
-
-
-def keep_arrays(name: str, content: dict[str, Array]) -> None:
-    _write(name, functools.partial(numpy.save_file, content))
-
-
-@functools.cache
-def code_digest() -> bytes:
-    """A hash of this package's source."""
-    files = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
-
-
-def _used(name: str) -> Path:
-    """The path of an entry, which is marked as just used if it is there."""
-    path = folder() / f"{name}.safetensors"
-    with suppress(OSError):
-        os.utime(path)
-    return path
-
-
-def _write(name: str, save: Callable[[Path], object]) -> None:
-    """Keep an entry, and drop the least recently used past the limit. A cache may fail to write."""
-    with suppress(NeuroError, OSError, SafetensorError):
-        with staged(folder()) as scratch:
-            save(scratch / f"{name}.safetensors")
-        entries, total = (path for path in folder().iterdir() if _ENTRY.fullmatch(path.name)), 0
-        for path in sorted(entries, key=lambda path: -path.stat().st_mtime):
-            total += max(path.stat().st_size, _LEAST_BYTES)
-            if total > MAX_BYTES and path.stem != name:
-                path.unlink()

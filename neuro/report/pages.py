@@ -28,6 +28,7 @@ from neuro.engine.threads import thread_count
 from neuro.files.unicode import valid
 from neuro.report.figures import style
 from neuro.report.figures.style import Drawing
+from neuro.report.kept_figures import KeptFigures
 
 _MOST_PROCESSES = 4
 _ADOPTED: list[Callable[[], str]] = []  # in a forked process only
@@ -61,9 +62,16 @@ def save(draw: Drawing, stem: Path) -> str:
 
 def save_all(drawings: Mapping[str, Drawing], folder: Path) -> dict[str, str]:
     """Write figures under `figures/` in a folder, and return the data address of each by its name."""
-    (folder / "figures").mkdir()
-    jobs = [partial(save, draw, folder / "figures" / name) for name, draw in drawings.items()]
-    return dict(zip(drawings, _side_by_side(jobs), strict=True))
+    (figures := folder / "figures").mkdir()
+    (kept := KeptFigures(drawings, _system_fonts())).restore(figures)
+    images = {path.stem: _address(path.read_bytes()) for path in figures.glob("*.png")}
+    jobs = {
+        name: partial(save, draw, figures / name) for name, draw in drawings.items() if name not in images
+    }
+    is_new, images = not images, images | dict(zip(jobs, _side_by_side([*jobs.values()]), strict=True))
+    if is_new:
+        kept.keep(figures)
+    return {name: images[name] for name in drawings}
 
 
 def _side_by_side(jobs: Sequence[Callable[[], str]]) -> list[str]:

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional
 
 import neuro
-from neuro.conversion import cache
 from neuro.conversion.quantise import budget, search
+from neuro.files import store
 from support import zoo
 from support.modules import HEADS, WIDTH, Model, encoder, source_output
 from support.pipelines import assert_same_run, both_schedules
@@ -324,16 +324,16 @@ class TestCache:
 
     def test_a_damaged_entry_is_replaced(self, conversions):
         self.convert()
-        next(cache.folder().iterdir()).write_bytes(b"half a file")
+        next(store.folder().iterdir()).write_bytes(b"half a file")
         self.convert()
         self.convert()
         assert len(conversions) == 2
 
     def test_old_entries_make_room(self, conversions, monkeypatch):
-        monkeypatch.setattr(cache, "MAX_BYTES", 1)
+        monkeypatch.setattr(store, "MAX_BYTES", 1)
         self.convert()
         self.convert(seed=1)
-        assert len(list(cache.folder().iterdir())) == 1
+        assert len(list(store.folder().iterdir())) == 1
 
     def test_a_cache_that_cannot_be_written_is_no_error(self, conversions, tmp_path):
         (tmp_path / "conversions").write_text("a file in the way")

@@ -10,6 +10,7 @@ import neuro
 from neuro.conversion import cache
 from neuro.conversion.digests import OpaqueError, digest, node_values
 from neuro.conversion.graph.nodes import Activation
+from neuro.files import store
 
 
 def curve_key(curve):
@@ -74,9 +75,9 @@ def test_a_model_that_differs_beyond_20_is_converted_anew(tmp_path, monkeypatch)
 
 def test_eviction_leaves_files_that_are_not_the_caches(tmp_path, monkeypatch):
     monkeypatch.setenv("NEURO_SIM_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "MAX_BYTES", 1)
-    cache.folder().mkdir()
-    (cache.folder() / "model.safetensors").write_bytes(b"a user's")
+    monkeypatch.setattr(store, "MAX_BYTES", 1)
+    store.folder().mkdir()
+    (store.folder() / "model.safetensors").write_bytes(b"a user's")
     for number in range(2):
         cache.tensors(name := cache.key(number), lambda: {"x": torch.ones(1)})
-    assert {path.stem for path in cache.folder().iterdir()} == {"model", name}
+    assert {path.stem for path in store.folder().iterdir()} == {"model", name}

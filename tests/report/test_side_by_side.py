@@ -1,4 +1,4 @@
-"""Figures that several processes draw are those that one draws."""
+"""Figures that several processes draw, or that the cache has kept, are those that one process draws."""
 
 import os
 import sys
@@ -25,6 +25,7 @@ def line(slope, folder):
 def written(folder, threads, monkeypatch, slopes=range(4)):
     monkeypatch.setattr(pages, "thread_count", lambda _: threads)
     monkeypatch.setattr(pages.threading, "enumerate", lambda: [pages.threading.main_thread()])
+    monkeypatch.setenv("NEURO_SIM_CACHE", str(folder / "cache"))
     folder.mkdir()
     images = pages.save_all({f"slope {slope}": partial(line, slope, folder) for slope in slopes}, folder)
     return images, {path.name: path.read_bytes() for path in (folder / "figures").iterdir()}
@@ -38,3 +39,16 @@ def test_the_files_are_the_same(tmp_path, monkeypatch):
 def test_an_error_reaches_the_caller(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="no such slope"):
         written(tmp_path / "two", 2, monkeypatch, [1, 2, -1, 3])
+
+
+def test_a_figure_is_drawn_again_only_for_other_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("NEURO_SIM_CACHE", str(tmp_path / "cache"))
+    drawn, files = [], []
+    for number, slope in enumerate([1, 1, 2]):
+        (folder := tmp_path / str(number)).mkdir()
+        images = pages.save_all({"a.b": partial(line, slope, tmp_path)}, folder)
+        files.append((images, {path.name: path.read_bytes() for path in (folder / "figures").iterdir()}))
+        drawn.append((mark := tmp_path / str(os.getpid())).exists())
+        mark.unlink(missing_ok=True)
+    assert drawn == [True, False, True]
+    assert files[0] == files[1] != files[2]

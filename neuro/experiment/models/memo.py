@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neuro.conversion import cache
+from neuro.files import store
 from neuro.network.arrays import Array
 
 _LARGEST_ANSWER, _MOST_ANSWERS = 2**20, 256  # in bytes, and in one run. More would crowd out conversions.
@@ -19,26 +19,26 @@ class Memo:
 
     def __init__(self, stamp: object, settings: object) -> None:
         libraries = [version(name) for name in ("numpy", "torch", "transformers")]
-        self._identity = _digest(stamp, settings, libraries, cache.code_digest())
+        self._identity = _digest(stamp, settings, libraries, store.code_digest())
         self._answers = 0
 
     def recall(self, *about: object) -> Any:
         """What was noted about something, or None."""
-        stored = cache.arrays(_digest(self._identity, *about))
+        stored = store.arrays(_digest(self._identity, *about))
         return stored and json.loads(stored["json"].tobytes())
 
     def note(self, value: object, *about: object) -> None:
         """Keep a value that JSON can hold."""
         text = np.frombuffer(json.dumps(value).encode(), np.uint8)
-        cache.keep_arrays(_digest(self._identity, *about), {"json": text})
+        store.keep_arrays(_digest(self._identity, *about), {"json": text})
 
     def answer(self, work: Callable[[], Array], *about: object) -> Array:
         """The array that was kept for something. If there is none, the work is done, and kept if small."""
-        if stored := cache.arrays(name := _digest(self._identity, *about)):
+        if stored := store.arrays(name := _digest(self._identity, *about)):
             return stored["answer"]
         if (answer := work()).nbytes <= _LARGEST_ANSWER and self._answers < _MOST_ANSWERS:
             self._answers += 1
-            cache.keep_arrays(name, {"answer": np.ascontiguousarray(answer)})
+            store.keep_arrays(name, {"answer": np.ascontiguousarray(answer)})
         return answer
 
 
