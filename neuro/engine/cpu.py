@@ -49,8 +49,5 @@ def target() -> Cpu:
     """This machine's CPU, or the one that `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` describe."""
     features = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
     cpu = Cpu(binding.get_process_triple(), config.CPU_NAME or binding.get_host_cpu_name(), features)
-    if (
-        cpu.is_arm and sys.platform == "darwin" and not features
-    ):  # LLVM may list none, though all Macs have these
-        return cpu._replace(features="+neon,+dotprod")
-    return cpu
+    is_silent_mac = cpu.is_arm and sys.platform == "darwin" and not features  # LLVM may list none there
+    return cpu._replace(features="+neon,+dotprod") if is_silent_mac else cpu

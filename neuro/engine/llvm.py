@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from neuro.engine.cpu import Cpu, target
-from neuro.engine.vector import engine_digest
+from neuro.files.store import code_digest
 
 _CHECKSUM_BYTES = 32
 
@@ -37,7 +37,7 @@ def compiled(recipe: object, assembly: Callable[[], str], name: str, cpu: Cpu) -
 
     The module's `assembly` is written and compiled only if no code is stored under the `repr` of `recipe`.
     """
-    key = sha256(repr((recipe, cpu, llvmlite.__version__, engine_digest())).encode()).hexdigest()
+    key = sha256(repr((recipe, cpu, llvmlite.__version__, code_digest())).encode()).hexdigest()
     with global_compiler_lock:  # Numba uses the same LLVM context, perhaps on another thread
         machine = _machine(cpu)
         if not (code := _fetch(key)):

@@ -20,15 +20,15 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 
 
 @cache
-def engine_digest() -> str:
-    """A hash of the source that kernels may use. Numba alone would not notice a change to a callee."""
+def _engine_digest() -> str:
+    """A hash of the engine's source. Numba alone would not notice a change to a kernel's callee."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     return sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:8]
 
 
 def kernel(function: F, **options: Any) -> F:
     """Compile a function, keep the result on disk, and let threads run it side by side."""
-    function.__qualname__ += f"_{engine_digest()}"
+    function.__qualname__ += f"_{_engine_digest()}"
     try:
         return cast(F, numba.njit(function, nogil=True, cache=True, **options))
     except RuntimeError:  # no folder can be written to

@@ -4,6 +4,8 @@ import torch
 from torch import nn
 
 import neuro
+from neuro.engine.pipeline.shares import even_shares
+from neuro.network.pipeline.host import Tokens
 from support import zoo
 from support.pipelines import assert_same_run, both_schedules, take
 
@@ -111,3 +113,12 @@ IDS = np.array([[5, 6, 7]])
 def test_a_bad_batch_or_option_is_named(network, given, options, message):
     with pytest.raises(neuro.NeuroError, match=message):
         neuro.simulate(network, given, **options)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "threads", "edges"),
+    [([5, 4, 1, 8], 2, [0, 2, 4]), ([9, 1, 1], 2, [0, 3]), ([3, 3], 3, [0, 2]), ([2, 2, 2], 1, [0, 3])],
+)
+def test_threads_take_whole_samples_only_if_those_share_out_evenly(lengths, threads, edges):
+    tokens = Tokens(np.arange(9) < np.array(lengths)[:, np.newaxis], {})
+    assert even_shares(tokens, threads) == [*map(slice, edges, edges[1:])]

@@ -1,10 +1,12 @@
 """Comparing runs of converted networks."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
 import neuro
+from neuro.engine.pipeline import native
 
 
 def assert_same_run(found, expected):
@@ -23,7 +25,12 @@ def assert_same_run(found, expected):
 
 
 def both_schedules(network, batch):
-    return [neuro.simulate(network, batch, record=True, backend=name) for name in ("native", "reference")]
+    """The native run and the reference's. The former must be the same when each sample has its own thread."""
+    runs = [neuro.simulate(network, batch, record=True, backend=name) for name in ("native", "reference")]
+    samples = len(runs[0].lengths)
+    with mock.patch.object(native, "even_shares", return_value=[slice(n, n + 1) for n in range(samples)]):
+        assert_same_run(neuro.simulate(network, batch, record=True, threads=samples), runs[0])
+    return runs
 
 
 def take(batch, rows):

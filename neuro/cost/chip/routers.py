@@ -82,9 +82,8 @@ def _walk(
         for is_along, start, end, ways in ((True, x, to_x, (EAST, WEST)), (False, y, to_y, (NORTH, SOUTH))):
             for place in code.range(start.at_most(end), start.at_least(end)):
                 link = links.at((end > start).choose(*ways), *((place, y) if is_along else (to_x, place)))[0]
-                table.at(first_rows[link // table.shape[1] - first_chip] + senders[leg])[
-                    link % table.shape[1]
-                ] += 1
+                row = first_rows[link // table.shape[1] - first_chip] + senders[leg]
+                table.at(row)[link % table.shape[1]] += 1
 
 
 @emitted
@@ -105,10 +104,8 @@ def add_bits(
         first_row, rows, first_slot = (runs.at(run)[column] for column in range(3))
         for row in code.range(0, rows):
             for tick in code.range(0, sent.shape[1]):
-                load, bits = (
-                    loads.at(first_slot + row, first_tick + tick),
-                    sent.at(first_row + row, tick, first_sender),
-                )
+                load = loads.at(first_slot + row, first_tick + tick)
+                bits = sent.at(first_row + row, tick, first_sender)
                 for span in code.spans(0, links.shape[1], 4 * _LANES if code.cpu.has("avx512bw") else _LANES):
                     total = Local(load[span])
                     for sender in code.range(0, links.shape[0]):
@@ -132,15 +129,12 @@ def raise_link_peaks(bits: Array, first_slot: int, alone: Array, streamed: Array
 
 @emitted
 def _raise_to(code: Writer, peaks: ArrayRef, first_slot: Register, bits: ArrayRef) -> None:
+    within, between = (CHIP_LINKS, bits.shape[2]), (0, code.number(CHIP_LINKS))
     for slot in code.range(0, bits.shape[0]):
         for tick in code.range(0, bits.shape[1]):
-            for resource, (first, stop) in enumerate(
-                ((CHIP_LINKS, bits.shape[2]), (0, code.number(CHIP_LINKS)))
-            ):
-                peak, so_far = (
-                    Reduction(code, _LANES, bits.bits, is_peak=True),
-                    peaks.at(resource, first_slot + slot),
-                )
+            for resource, (first, stop) in enumerate((within, between)):
+                peak = Reduction(code, _LANES, bits.bits, is_peak=True)
+                so_far = peaks.at(resource, first_slot + slot)
                 for span in code.spans(first, stop, _LANES):
                     peak.take(bits.at(slot, tick)[span], span)
                 so_far[tick] = so_far[tick].at_least(peak.value)

@@ -171,17 +171,12 @@ def _add_slowest(
         time = Local(code.number(0.0, lanes=cases.lanes))
         for unit in code.range(0, units):
             with code.when(unit.equals(leader) | (longest[unit] > certain)):
-                time.value = busy(unit, tick, lambda kind: times.at(kind)[cases], cases.lanes).at_least(
-                    time.value
-                )
+                of_unit = busy(unit, tick, lambda kind: times.at(kind)[cases], cases.lanes)
+                time.value = of_unit.at_least(time.value)
         return time.value
 
     for tick in code.range(0, loads.shape[1]):
-        certain, leader, rivals = (
-            Local(code.number(-1.0)),
-            Local(code.number(0)),
-            Local(code.number(0)),
-        )
+        certain, leader, rivals = (Local(code.number(start)) for start in (-1.0, 0, 0))
         for unit in code.range(0, units):
             shortest, longest[unit] = (busy(unit, tick, extremes.at(end).__getitem__) for end in (0, 1))
             with code.when(shortest > certain.value):

@@ -7,8 +7,6 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from neuro.engine.pipeline.bits import BitPanels
 from neuro.engine.pipeline.compiler import Compiled, shared_by_rows
 from neuro.engine.pipeline.counting import finished, layer_counts, population_counts
 from neuro.engine.pipeline.memory import TextMemory
+from neuro.engine.pipeline.shares import even_shares, level_types, level_width, room_for_levels, rows_of_share
 from neuro.engine.pipeline.synapses import FixedSynapses, WidePanels
 from neuro.engine.pipeline.tiles import Tiles
 from neuro.engine.run import Counts, Levels, PipelineRun, accumulated_synapses, sample_rows, total
@@ -32,7 +31,6 @@ from neuro.network.pipeline.tokens import offsets
 _BLOCK_SUMS = 2**21  # a block's sums are still in the last cache when its program reads them
 _BLOCK_ROWS = 96, 1152  # the fewest, which share the cost of fetching a weight, and the most
 _TILE_ROWS = 6  # a multiple of every CPU's
-_UNEVEN = 1.15  # the most that one thread's tokens may be, over the mean
 _NO_VARIABLES = np.zeros(0, np.int64)
 
 _Inputs = list[tuple[Projection | None, Array]]  # what each projection sends, or with None a feed
@@ -45,75 +43,21 @@ def simulate(
 ) -> PipelineRun:
     """Run a batch. If its samples share out evenly, each thread takes its own through every layer."""
     timetable = Timetable.of(network, tokens)
-    levels, edges = _room_for_levels(timetable), _even_shares(tokens, threads)
-    helpers = threads // (len(edges) - 1)
+    levels, shares = room_for_levels(timetable), even_shares(tokens, threads)
+    _kept_stages(network)  # before the threads start, or each would pack the weights for itself
 
-    def run_share(first: int, stop: int) -> dict[str, Counts]:
-        is_all = stop - first == len(tokens.lengths)
-        share = tokens if is_all else tokens.take(np.arange(first, stop))
-        into = levels if is_all else _rows_of_samples(timetable, levels, first, stop)
-        batch = ForwardBatch(network, share, seed, into=into)
-        with parallel_map(helpers) as spread:
+    def run_share(samples: slice) -> dict[str, Counts]:
+        share = tokens.take(np.arange(samples.start, samples.stop)) if shares[1:] else tokens
+        batch = ForwardBatch(network, share, seed, into=rows_of_share(timetable, levels, samples))
+        with parallel_map(own_threads := threads // len(shares)) as spread:
             if not network.rests:
-                return dict(batch.counts(spread, helpers))
-            return layer_counts(
-                batch.timetable, dict(batch.signals(spread, helpers)), batch.saturations, spread
-            )
+                return dict(batch.counts(spread, own_threads))
+            made = dict(batch.signals(spread, own_threads))
+            return layer_counts(batch.timetable, made, batch.saturations, spread)
 
-    by_share = together(lambda samples: run_share(*samples), list(pairwise(edges)))
+    by_share = together(run_share, shares)
     layers = {name: total(*(counts[name] for counts in by_share)) for name in by_share[0]}
     return finished(timetable, tokens, levels, layers, record)
-
-
-def _even_shares(tokens: Tokens, threads: int) -> list[int]:
-    """Each thread's first sample and then their number, or a single share if several would be uneven."""
-    before = np.cumsum([0, *tokens.lengths.reshape(len(tokens.real), -1).sum(axis=1)])
-    edges = np.abs(np.subtract.outer(np.linspace(0, before[-1], threads + 1), before)).argmin(axis=1)
-    sizes = np.diff(before[edges])
-    return (
-        edges.tolist() if 0 < sizes.min() <= sizes.max() <= _UNEVEN * sizes.mean() else [0, len(tokens.real)]
-    )
-
-
-def _room_for_levels(timetable: Timetable) -> Levels:
-    """Zeros for every signal, in one piece of memory, which the system can give in a few large pages."""
-    kinds: dict[Signal, tuple[tuple[int, int], np.dtype[Any]]] = {}
-    for population in timetable.network.populations:
-        shape = (
-            int(population.rows(timetable.lengths).sum()),
-            _neurons(population, timetable),
-        )
-        kinds |= {signal: (shape, np.dtype(dtype)) for signal, dtype in _dtypes(population).items()}
-    sizes = np.array([-(-math.prod(shape) * dtype.itemsize // 64) * 64 for shape, dtype in kinds.values()])
-    room = np.zeros(sizes.sum(), np.uint8)
-    return {
-        signal: np.ndarray(*kinds[signal], room, start)
-        for signal, start in zip(kinds, offsets(sizes).tolist(), strict=True)
-    }
-
-
-def _rows_of_samples(timetable: Timetable, levels: Levels, first: int, stop: int) -> Levels:
-    def rows(population: Population) -> slice:
-        each = population.rows(timetable.lengths)
-        return slice(each[:first].sum(), each[:stop].sum())
-
-    by_axis = {p.tokens: p for p in timetable.network.populations}
-    taken = {axis: rows(population) for axis, population in by_axis.items()}
-    return {
-        signal: whole[taken[timetable.network[signal.population].tokens]] for signal, whole in levels.items()
-    }
-
-
-def _neurons(population: Population, timetable: Timetable) -> int:
-    """The width of a population's levels. Scores are laid out for the longest sample."""
-    return int(population.in_use(timetable.contexts).max()) if population.per_token else population.size
-
-
-def _dtypes(population: Population) -> dict[Signal, type[np.integer]]:
-    codes = enumerate(population.outputs)
-    return {
-        Signal(population.name, index): np.int16 if code.bits <= 16 else np.int32 for index, code in codes
-    }
 
 
 @dataclass(eq=False)
@@ -147,9 +91,7 @@ class ForwardBatch:
 
         With `only`, just those populations run, and `levels` must hold what they read.
         """
-        network = self.network
-        stages = (_Stage(network, p) for p in network.populations if p.name in only or not only)
-        for stage in network.derived(("stages", only), lambda: list(stages)) if self.keeps_stages else stages:
+        for stage in (_kept_stages if self.keeps_stages else _stages)(self.network, only):
             if stage.population.tokens.is_source and self.tokens.past:
                 continue  # the keys and values of the source sequence are in place
             made = stage.run(self, spread, threads)
@@ -162,12 +104,8 @@ class ForwardBatch:
         """Run the batch, and count each population while its levels are in cache. None is taken to rest."""
         for (name, output), _ in self.signals(spread, threads):
             if not output:
-                yield (
-                    name,
-                    population_counts(
-                        self.network[name], self.timetable, self.levels, self.saturations[name]
-                    ),
-                )
+                population, saturations = self.network[name], self.saturations[name]
+                yield name, population_counts(population, self.timetable, self.levels, saturations)
 
     def answer(self, spread: MapFunction = map, threads: int = 1) -> Array:
         """Run the batch, and return the levels of the output alone."""
@@ -204,7 +142,7 @@ class _Stage:
         self.lifetimes = [state.lifetime for state in population.state]
         parameters = population.parameters.reshape(-1, groups, population.group_size)
         self.program = Compiled(population.program, parameters, population.constants, self.lifetimes)
-        self.dtypes = _dtypes(population)
+        self.dtypes = level_types(population)
         widest = max(population.size, network.fixed[name].weights.shape[1] if name in network.fixed else 0)
         self.block_rows = (
             _BLOCK_ROWS[0] if self.written else int(np.clip(_BLOCK_SUMS // widest, *_BLOCK_ROWS))
@@ -222,10 +160,8 @@ class _Stage:
         if not self.sleeps:
             self._work(batch, inputs, outputs, info, spread, threads)
         elif len(awake := np.flatnonzero(timetable.awake(population, batch.levels))):
-            inputs, made = (
-                [(projection, sent[awake]) for projection, sent in inputs],
-                self._room(batch, len(awake)),
-            )
+            inputs = [(projection, sent[awake]) for projection, sent in inputs]
+            made = self._room(batch, len(awake))
             woken = self._woken(batch, awake) if population.name in batch.network.clustered else None
             self._work(batch, inputs, made, info[awake], spread, threads, woken)
             for signal, levels in made.items():
@@ -233,7 +169,7 @@ class _Stage:
         return outputs
 
     def _room(self, batch: ForwardBatch, rows: int) -> Levels:
-        neurons = _neurons(self.population, batch.timetable)
+        neurons = level_width(self.population, batch.timetable)
         has_gaps = self.sleeps or self.population.per_token  # a score outside the band is never written
         fresh = np.zeros if has_gaps else np.empty
         return {signal: fresh((rows, neurons), dtype) for signal, dtype in self.dtypes.items()}
@@ -347,9 +283,8 @@ class _Stage:
         steps = self.population.steps
         if not self.recurrent:
             return _even_blocks(rows, self.block_rows, threads, steps)
-        by_token = _even_blocks(
-            slice(rows.start // steps, rows.stop // steps), self.block_rows // steps + 1, threads, 1
-        )
+        whole_tokens = slice(rows.start // steps, rows.stop // steps)
+        by_token = _even_blocks(whole_tokens, self.block_rows // steps + 1, threads, 1)
         return (slice(tokens.start * steps, tokens.stop * steps) for tokens in by_token)
 
     def _arrive(
@@ -382,6 +317,14 @@ class _Stage:
         assert self.fixed
         sums = self.population.size * (self.recurrent.sums if self.recurrent else 1)
         return self.fixed.padded_currents(levels[:, np.newaxis], sums)[:, 0], 0
+
+
+def _stages(network: Pipeline, only: tuple[str, ...]) -> Iterator[_Stage]:
+    return (_Stage(network, p) for p in network.populations if p.name in only or not only)
+
+
+def _kept_stages(network: Pipeline, only: tuple[str, ...] = ()) -> Iterator[_Stage]:
+    return iter(network.derived(("stages", only), lambda: list(_stages(network, only))))
 
 
 def _last_readers(network: Pipeline) -> dict[Signal, str]:

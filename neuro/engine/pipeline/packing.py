@@ -48,29 +48,27 @@ def _write(
     """Copy square tiles as vectors, and the edges singly. If `is_turned`, the source is transposed."""
     (samples, heads, *size), side = source.shape, 16 if target.bits == 8 else 8
     rows, columns = reversed(size) if is_turned else size
+
+    def copy_tile(matrix: ArrayRef, into: ArrayRef, origin: Register, top: Register, left: Register) -> None:
+        bottom, right = rows.at_most(top + side), columns.at_most(origin + PANEL).at_most(left + side)
+        with code.when(is_whole := ((bottom - top) * (right - left)).equals(side * side)):
+            for step, vector in enumerate(_tile(matrix, top, left, side, target.bits, is_turned)):
+                into.at(first_row + top + step)[LaneSpan(left - origin, side)] = vector + offset.to(
+                    target.bits
+                )
+        with code.when(~is_whole):
+            for row in code.range(top, bottom):
+                for column in code.range(left, right):
+                    number = (matrix.at(column, row) if is_turned else matrix.at(row, column))[0]
+                    into.at(first_row + row)[column - origin] = number + offset
+
     for sample in code.range(0, samples):
         for head in code.range(0, heads):
-            matrix = source.at(sample, head)
             for panel in code.range(first_column // PANEL, (first_column + columns + PANEL - 1) // PANEL):
                 origin = panel * PANEL - first_column  # the matrix's column at the panel's left edge
-                into, stop = target.at(sample, head, panel), columns.at_most(origin + PANEL)
                 for top in code.range(0, rows, side):
-                    for left in code.range(origin.at_least(0), stop, side):
-                        bottom, right = rows.at_most(top + side), stop.at_most(left + side)
-                        with code.when(is_whole := ((bottom - top) * (right - left)).equals(side * side)):
-                            for row, vector in enumerate(
-                                _tile(matrix, top, left, side, target.bits, is_turned)
-                            ):
-                                into.at(first_row + top + row)[LaneSpan(left - origin, side)] = (
-                                    vector + offset.to(target.bits)
-                                )
-                        with code.when(is_whole.equals(0)):
-                            for each in code.range(top, bottom):
-                                for column in code.range(left, right):
-                                    into.at(first_row + each)[column - origin] = (
-                                        matrix.at(*((column, each) if is_turned else (each, column)))[0]
-                                        + offset
-                                    )
+                    for left in code.range(origin.at_least(0), columns.at_most(origin + PANEL), side):
+                        copy_tile(source.at(sample, head), target.at(sample, head, panel), origin, top, left)
 
 
 def _tile(

@@ -10,6 +10,7 @@ path takes that product at once. Levels are cut into digits of a byte, and each 
 | Neither | multiplies all | the size |
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -63,10 +64,8 @@ class Panels:
         weights of several samples, `samples` has the first token of each, and then the number of tokens.
         """
         levels = levels if levels.strides[2] == levels.itemsize else np.ascontiguousarray(levels)
-        samples, digits = (
-            np.array([0, len(levels)]) if samples is None else samples,
-            Digits.room(*levels.shape),
-        )
+        samples = np.array([0, len(levels)]) if samples is None else samples
+        digits = Digits.room(*levels.shape)
         for dtype in (np.int32, np.int64) if levels.itemsize <= 2 else (np.int64,):
             sums = _room_for_sums(levels, neurons, dtype)
             if multiply(levels, 0, *digits, self.weights, self.offset, samples, sums) < 2**31:
@@ -83,13 +82,9 @@ class FixedSynapses:
     def padded_currents(self, levels: Array, neurons: int) -> Array:
         """The sums `[tokens, 1, post]`, with some spare neurons, of levels `[tokens, 1, pre]`."""
         tokens, _, inputs = levels.shape
-        if (
-            tokens >= _FEWEST_TO_TURN
-            and (cost := (tokens + -tokens % PANEL) * self._pruned_cost) < tokens * inputs
-        ):
-            sums = self._by_neuron(levels, neurons, cost)
-            if sums is not None:
-                return sums
+        cost = (tokens + -tokens % PANEL) * self._pruned_cost if tokens >= _FEWEST_TO_TURN else math.inf
+        if cost < tokens * inputs and (sums := self._by_neuron(levels, neurons, cost)) is not None:
+            return sums
         return self._panels.padded_currents(levels, neurons)
 
     def _by_neuron(self, levels: Array, neurons: int, cost: float) -> Array | None:

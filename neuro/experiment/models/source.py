@@ -44,10 +44,9 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, module: Any) -> "Outline":
-        arguments, weights = inspect.signature(module.forward).parameters, module.parameters()
-        return cls(
-            [*arguments], getattr(module, "main_input_name", ""), sum(each.numel() for each in weights)
-        )
+        arguments = [*inspect.signature(module.forward).parameters]
+        parameters = sum(weights.numel() for weights in module.parameters())
+        return cls(arguments, getattr(module, "main_input_name", ""), parameters)
 
 
 @dataclass(frozen=True)
