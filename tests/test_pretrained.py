@@ -1,10 +1,13 @@
 """The README's claims for pretrained models, at their full size."""
 
+from dataclasses import replace
+
 import pytest
 import transformers
 
 import accuracy
 import neuro
+from neuro.experiment import waypoints
 from neuro.files import bundled
 from support.pipelines import assert_same_run, both_schedules
 
@@ -22,8 +25,10 @@ def on_sst2(public_data, out, **settings):
     return neuro.run("attn", out, overrides=paths | {"baselines": "h100"} | settings)
 
 
-def test_distilbert_keeps_its_accuracy_on_sst2_at_the_stated_cost(public_data, tmp_path):
+def test_distilbert_keeps_its_accuracy_on_sst2_at_the_stated_cost(public_data, tmp_path, monkeypatch):
     """Pruning differs by CPU, and so do the 25 or so answers that change. That is 0.6 points of accuracy."""
+    others = waypoints._others  # the search's other networks are not checked below, so they are not scored
+    monkeypatch.setattr(waypoints, "_others", lambda model, *rest: others(replace(model, tried=()), *rest))
     result = on_sst2(public_data, tmp_path)
     quality, (plain, *_) = result["quality"], result["sparsification"]["waypoints"]
     assert (quality["samples"], quality["source"]) == (872, 794 / 872)

@@ -73,6 +73,7 @@ for shard in ("batch", "a"):
 """
 
 
+@pytest.mark.long
 def test_a_run_sharded_over_four_devices_equals_the_unsharded_one(batch, tmp_path):
     model = zoo.distilbert(n_layers=1, hidden_dim=36)
     neuro.convert(model, zoo.sentences(32, seed=1), alpha=0.05).save(tmp_path / "network.safetensors")

@@ -94,7 +94,11 @@ def seeded(monkeypatch):
 
 @pytest.mark.parametrize("is_static", [False, True], ids=["frames", "static"])
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in NEURONS]
+    "name",
+    [
+        pytest.param(n, marks=[pytest.mark.slow, *[pytest.mark.long] * (i % 4 > 0)] * (n not in QUICK))
+        for i, n in enumerate(NEURONS)
+    ],
 )
 def test_a_neuron_sends_its_librarys_spikes(name, is_static):
     takes, make, gain = NEURONS[name]

@@ -276,9 +276,7 @@ SLOW, LONG = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.long]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "kind", quick(LANGUAGE_MODELS, "mistral", "gemma2", "mixtral", "mamba", "rwkv", others=LONG)
-)
+@pytest.mark.parametrize("kind", quick(LANGUAGE_MODELS, "mistral", "mixtral", "mamba", others=LONG))
 def test_a_language_model_is_within_its_budget_past_its_calibration_and_any_window(kind):
     config = transformers.AutoConfig.for_model(kind, **LANGUAGE_MODELS[kind])
     model, ids = transformers.AutoModelForCausalLM.from_config(config).eval(), torch.randint(3, IDS, (8, 24))
@@ -324,6 +322,7 @@ def wav2vec2():
     [lambda: swin(16), wav2vec2, pytest.param(lambda: swin(20), marks=pytest.mark.long)],
     ids=["swin", "wav2vec2", "padded swin"],
 )
+@pytest.mark.long
 def test_windows_and_stems_are_within_their_budget(make):
     model, shape = make()
     network = neuro.convert(model.eval(), [torch.randn(48, *shape)], cache=False)

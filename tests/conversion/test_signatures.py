@@ -226,6 +226,7 @@ def test_long_rope_holds_on_the_side_of_its_switch_that_is_asked_for():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_dynamic_rope_holds_up_to_its_switch():
     def build():
         rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 4.0}

@@ -297,6 +297,7 @@ def test_a_wrong_value_in_a_chip_is_named(values, message, tmp_path):
 
 
 @pytest.mark.figures
+@pytest.mark.long
 def test_an_experiment_scores_each_analog_chip_at_each_age(tmp_path):
     (tmp_path / "ideal.yaml").write_text(json.dumps(content(QUIET | WIDE)))
     chips = ["pcm-analog", str(tmp_path / "ideal.yaml"), "loihi2"]

@@ -180,6 +180,7 @@ def test_attention_s_rate_goes_on_as_a_power_of_the_context():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_excerpts_and_a_few_blocks_stand_for_the_whole(deep, small_cores, monkeypatch):
     """The ordinary schedule counts every token on every core. Placement differs, and with it the hops."""
     chip, options = devices.load(small_cores), MappingOptions(cores="fewest", placement="row-major")

@@ -40,6 +40,7 @@ def test_the_largest_sums_do_not_overflow(inputs):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_cpu_without_vector_popcount_gives_the_same(tmp_path):
     tests = [f"{__file__}::test_products_are_those_of_plain_integers"]
     tests += [f"{Path(__file__).parents[1] / 'binary/test_binary.py'}::test_distances_are_those_of_faiss"]

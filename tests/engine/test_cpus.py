@@ -124,6 +124,7 @@ def simulated(classifier):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cpu", zoo.long_but(["avx2", "dotprod"], CPUS), indirect=True)
 def test_a_transformer_gives_the_references_run_and_ledger(simulated, cpu):
     network, batch, reference, ledger = simulated
     run = neuro.simulate(replace(network), batch, threads=1)

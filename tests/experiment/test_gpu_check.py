@@ -175,6 +175,7 @@ def test_a_wrong_gradient_on_the_gpu_fails_its_check(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_training_makes_no_tensor_on_the_wrong_device(tmp_path, monkeypatch):
     counts = []
 

@@ -53,6 +53,8 @@ def test_other_weights_in_files_of_the_same_size_are_noticed(project, monkeypatc
     assert before != after == run()
 
 
+@pytest.mark.slow
+@pytest.mark.long
 def test_a_damaged_or_emptied_cache_changes_nothing(project, monkeypatch):
     monkeypatch.setenv("NEURO_SIM_CACHE", str(project / "cache"))
     first = run()

@@ -97,6 +97,7 @@ def test_a_mistake_is_named(setting, words):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_scale_study_runs_with_its_recurrent_and_expert_models_shrunk():
     study = Document.read(bundled.find("experiments", "scale")).content
     tiny = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "vocab_size": 50}

@@ -80,6 +80,7 @@ def test_an_unknown_word_is_refused_unless_all_are_and_then_the_clips_are_only_p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_bundled_stream_bills_every_device_for_the_whole_second(tmp_path):
     result = neuro.run("stream", tmp_path, overrides={"calibration.path": DIGITS, "calibration.limit": 20})
     stream, gpu = result["stream"], result["stream"]["baselines"]["jetson-orin-nano"]

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slow
 GRADED = {"convert.code": "graded", "hardware": "transformorphic", "baselines": "h100"}
 
 
+@pytest.mark.long
 def test_each_waypoint_is_the_result_that_it_would_have_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(pricing, "_TOKENS_BY_SAMPLE", 2000)
     monkeypatch.setattr(pricing, "_SPLICED_TOKENS", 2000)

@@ -62,6 +62,7 @@ def block():
     return neuro.convert(zoo.distilbert(n_layers=1).distilbert, zoo.sentences(32, seed=1), alpha=0.05)
 
 
+@pytest.mark.long
 def test_a_distilbert_block_is_the_same_in_iree_and_in_the_oldest_stablehlo(block, batch, tmp_path):
     expected = neuro.simulate(block, batch).output
     neuro.to_iree(block, tmp_path / "block.vmfb", batch=5, length=9)

@@ -75,6 +75,7 @@ def options(settings):
         pytest.param(("student", "one sample in a batch", "fine-tuning", "async"), marks=pytest.mark.long),
     ],
 )
+@pytest.mark.long
 def test_two_workers_follow_one_process_in_every_recipe(project, chosen):
     (project / "student.py").write_text(STUDENT)
     (project / "language.py").write_text(
