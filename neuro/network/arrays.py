@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
+LINE_BYTES = 64  # of a cache line
+
 Array = NDArray[Any]
 
 _OF_NUMPY = np.ndarray, np.generic, int, float

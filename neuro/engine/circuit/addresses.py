@@ -17,8 +17,8 @@ from numba import types
 from numba.core import cgutils
 
 from neuro.engine import vector
-from neuro.engine.circuit.state import LINE_BYTES
 from neuro.engine.vector import I8, I32, I64, instruction, trailing_zeros
+from neuro.network.arrays import LINE_BYTES
 
 _SPINS_BEFORE_YIELDING = 2000
 

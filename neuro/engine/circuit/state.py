@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neuro.errors import InputError, blame
-from neuro.network.arrays import Array, Stored
+from neuro.network.arrays import LINE_BYTES, Array, Stored
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.numbers import as_array, finite, whole
 from neuro.network.circuit.plasticity import MAX_LEARNED_DELAY, Plasticity, Variable, require_within
@@ -15,7 +15,7 @@ from neuro.network.circuit.synapses import Synapses
 BLOCK = 8  # neurons step, rest and wake in blocks of this many
 REST_PERIOD = 64  # once in this many ticks, blocks that did not change go to rest
 NEGLIGIBLE = 1e-30  # and smaller values become zero, so that decay ends
-LINE_BYTES, _PAGE_BYTES = 64, 4096
+_PAGE_BYTES = 4096
 
 
 def padded(shape: tuple[int, ...], dtype: type) -> Array:

@@ -6,16 +6,15 @@ import numpy as np
 
 from neuro.engine.emitter import ArrayRef, LaneSpan, Register, Writer, emitted
 from neuro.engine.pipeline.multipliers import STEP
-from neuro.network.arrays import Array
+from neuro.network.arrays import LINE_BYTES, Array
 
 PANEL = 64
-_LINE_BYTES = 64
 
 
 def aligned(shape: tuple[int, ...], dtype: type[np.integer]) -> Array:
     """An empty array that starts on a cache line."""
-    room = np.empty(prod(shape) * np.dtype(dtype).itemsize + _LINE_BYTES, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _LINE_BYTES)
+    room = np.empty(prod(shape) * np.dtype(dtype).itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % LINE_BYTES)
 
 
 def panels(samples: int, heads: int, rows: int, columns: int, fill: int) -> Array:

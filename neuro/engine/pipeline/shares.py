@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from neuro.engine.run import Levels
+from neuro.network.arrays import LINE_BYTES
 from neuro.network.pipeline.host import Tokens
 from neuro.network.pipeline.parts import Population, Signal
 from neuro.network.pipeline.timetable import Timetable
 
 _UNEVEN = 1.15  # the most that one thread's tokens may be, over the mean
-_LINE_BYTES = 64
 
 
 def even_shares(tokens: Tokens, threads: int) -> list[slice]:
@@ -30,7 +30,7 @@ def room_for_levels(timetable: Timetable) -> Levels:
         shape = int(population.rows(timetable.lengths).sum()), level_width(population, timetable)
         for signal, dtype in level_types(population).items():
             places[signal] = shape, dtype, end
-            end += math.ceil(math.prod(shape) * np.dtype(dtype).itemsize / _LINE_BYTES) * _LINE_BYTES
+            end += math.ceil(math.prod(shape) * np.dtype(dtype).itemsize / LINE_BYTES) * LINE_BYTES
     room = np.zeros(end, np.uint8)
     return {signal: np.ndarray(shape, dtype, room, start) for signal, (shape, dtype, start) in places.items()}
 

@@ -78,7 +78,7 @@ class Tiles:
                 squares = x * x if periphery.dac_bits <= 8 else np.square(x, dtype=np.int32)
                 clipped += _digitise(
                     tuple(
-                        panels.currents(sent).astype(np.int64)
+                        panels.currents(sent).astype(np.int64, copy=False)
                         for panels, sent in ((weights, x), (errors, x), (variances, squares))
                     ),
                     (tokens, drive.span[tokens, tile], drive.worth[tokens, tile], keys[tile, tokens]),
