@@ -57,7 +57,7 @@ class Xla(Backend):
     features = frozenset({
         Feature.PIPELINES, Feature.CIRCUITS, Feature.RANDOM_DRAWS, Feature.DELAYED_PAYLOADS, Feature.RESUMING,
         Feature.SHARDING, Feature.LINEAR_ATTENTION, Feature.RECURRENCE, Feature.RUNNING_SUMS,
-        Feature.SEQUENCE_STATE, Feature.PICKS, Feature.BLOCKS, Feature.SLEEPING,
+        Feature.SEQUENCE_STATE, Feature.PICKS, Feature.BLOCKS, Feature.SLEEPING, Feature.EDGES,
     })  # fmt: skip
     reasons = {Feature.ANALOG_TILES: "their reads are noisy", Feature.PLASTICITY: "their weights are fixed"}
     extra, libraries = "xla", ("jax",)

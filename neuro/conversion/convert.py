@@ -24,7 +24,7 @@ from neuro.conversion.checks.watched import generalised, require_blind_to_paddin
 from neuro.conversion.copies import private_copy, with_values
 from neuro.conversion.graph.graph import Graph
 from neuro.conversion.graph.passes.folding import cut_patches
-from neuro.conversion.graph.products import named, products
+from neuro.conversion.graph.products import named, products, with_sparse_features
 from neuro.conversion.options import Options
 from neuro.conversion.quantise import exact, search
 from neuro.conversion.rules.custom import Rules
@@ -204,7 +204,7 @@ def _quantised(capture: Capture, options: Options, announce: Callable[[str], Non
     calls = list(answers.unpadded(capture.stepped, graph, capture.reading, capture.calls))
     trials = [graph.unpad(call.arguments) for call in calls]
     network, unrounded = exact.convert(graph, tokens, trials, options)
-    network = replace(network, products=named(work, network.projections))
+    network = replace(network, products=named(with_sparse_features(work, graph, tokens), network.projections))
     conversion = answers.compared(capture.stepped, graph, network, calls)
     if conversion.output_error > answers.SUSPECT_ERROR:
         is_rounded = options.weight_bits is not None

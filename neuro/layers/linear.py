@@ -48,7 +48,8 @@ class QuantisedLinear(nn.Linear):
     """A linear layer with weights of `weight_bits`. `norm` adds a BatchNorm, which conversion folds in.
 
     The layer takes spikes or real numbers of `[..., in_features]`, and gives currents. In eval mode it rounds
-    as the engine does. With `weight_bits=None` it is in float throughout.
+    as the engine does. With `weight_bits=None` it is in float throughout. An input of two axes may be a
+    sparse tensor.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class QuantisedLinear(nn.Linear):
         require_layout(self, x, "...", self.in_features)
         if self.weight_bits and not self.training:
             levels, gain, offset = self.folded()
-            sums = functional.linear(grid.snap_payload(x), levels)
+            sums = functional.linear(grid.snap_payload(x := x.to_dense()), levels)
             currents = grid.snap(sums * gain, limit=2**52) + offset
             grid.warn_if_lost(self, x, currents)
             return grid.snap(currents).to(self.weight.dtype)

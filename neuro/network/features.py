@@ -15,6 +15,7 @@ class Feature(Enum):
     PICKS = auto()  # direct projections that broadcast or select neurons
     BLOCKS = auto()  # attention within blocks of tokens
     SLEEPING = auto()  # populations that work only on the tokens that wake them
+    EDGES = auto()  # sparse synapses between the nodes of a graph
     TWO_SEQUENCES = auto()
     ANALOG_TILES = auto()
     DECODING = auto()  # generating a text token by token

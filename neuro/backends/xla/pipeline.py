@@ -20,7 +20,7 @@ from neuro.engine.pipeline.counting import counted
 from neuro.engine.run import PipelineRun
 from neuro.network.arrays import Array
 from neuro.network.pipeline.host import Tokens
-from neuro.network.pipeline.parts import Dense, Direct, Population, Projection, Signal
+from neuro.network.pipeline.parts import Dense, Direct, Edges, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.state import Lifetime
 from neuro.network.pipeline.tokens import Band, Takes, TokenAxis, Window
@@ -125,6 +125,8 @@ class Pass:
 
     def _carried(self, projection: Projection) -> Any:
         sent = self.levels[projection.source]
+        if isinstance(projection, Edges):
+            return _over_edges(sent, projection.adjacency.ends, projection.adjacency.weights)
         if projection.reach.streams:  # to the one token that sums them
             return sent.sum(axis=1, keepdims=True, dtype=np.int64)
         if isinstance(projection.reach, Window):
@@ -138,6 +140,8 @@ class Pass:
         takes = network[name].tokens.takes
         if isinstance(projection, Direct):
             return projection.reduce(sent)
+        if isinstance(projection, Edges):
+            return sent
         size = bytes_for(network.code(projection.source).limit)
         if written := network.written.get(name):
             held, sizes = (
@@ -331,6 +335,12 @@ def _answer(levels: Any, lengths: Any, takes: Takes) -> Any:
 @partial(jax.jit, inline=True)
 def _taps(levels: Any, table: Any) -> Any:
     return Window(table).gather(levels)
+
+
+@partial(jax.jit, inline=True)
+def _over_edges(levels: Any, ends: Any, weights: Any) -> Any:
+    products = levels[:, ends[0]].astype(np.int64) * weights[:, np.newaxis, np.newaxis]
+    return jnp.zeros(levels.shape, np.int64).at[:, ends[1]].add(products)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4, 5), inline=True)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from neuro.conversion.graph.nodes import (
+    Aggregated,
     Embedded,
     Linear,
     Mix,
@@ -145,7 +146,8 @@ class Graph:
 
     @property
     def has_windows(self) -> bool:
-        return any(window_of(node) is not None for node in self.nodes)
+        """True if a node reads tokens by their numbers, through a window or along edges."""
+        return any(window_of(node) is not None or isinstance(node, Aggregated) for node in self.nodes)
 
     @property
     def has_extents(self) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from neuro.network.arrays import Array
+from neuro.network.pipeline.adjacency import Adjacency
 from neuro.network.pipeline.host import Term
 from neuro.network.pipeline.parts import Bias
 from neuro.network.pipeline.tokens import FULL, Band
@@ -82,7 +83,7 @@ class Node(_Frozen):
     @property
     def spans_tokens(self) -> bool:
         """True if one token of the node reads other tokens of its last input, as a query reads keys."""
-        return isinstance(self, Pool | Scores | Mix) or window_of(self) is not None
+        return isinstance(self, Pool | Aggregated | Scores | Mix) or window_of(self) is not None
 
     def evaluate(self, inputs: list[Tensor], rows: Rows) -> Tensor:
         """Compute the node's value in float. The nodes that only spiking models have cannot."""
@@ -146,6 +147,12 @@ class Pool(Node):
             return taps.amax(dim=1) if self.kind == "max" else taps.sum(dim=1)
         reduce = {"sum": torch.sum, "mean": torch.mean, "first": partial(torch.select, index=0)}[self.kind]
         return torch.stack([reduce(x, dim=0) for x in inputs[0].split(rows.lengths)])  # type: ignore[operator]
+
+
+class Aggregated(Node):
+    """Gives each token, which is a node of a graph, a weighted sum over the edges into it."""
+
+    adjacency: Adjacency
 
 
 def _windows(x: Tensor, window: Array, samples: int) -> Tensor:

@@ -5,11 +5,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
+
 from neuro.conversion.graph.graph import Graph
+from neuro.conversion.graph.neurons import OnGrid
 from neuro.conversion.graph.nodes import (
     Add,
     Affine,
+    Aggregated,
     Blanked,
+    Embedded,
     Linear,
     LinearScores,
     Mix,
@@ -19,6 +24,7 @@ from neuro.conversion.graph.nodes import (
     Scores,
 )
 from neuro.network.arrays import Array
+from neuro.network.pipeline.host import Tokens, embed
 from neuro.network.pipeline.parts import Accumulated, Projection, Role, Synaptic
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.source import Product
@@ -43,6 +49,9 @@ def products(graph: Graph) -> tuple[Product, ...]:
             )
             gate = graph.gate(node)
             work.append(replace(shape, chosen=(gate.chosen.count, gate.chosen.width)) if gate else shape)
+        elif isinstance(node, Aggregated):
+            edges = len(node.adjacency.weights)
+            work.append(Product(names[node], "edges", node.width, node.width, tokens, nonzero=edges))
         elif isinstance(node, Mix) and node.is_linear:
             _, keys, values = node.operands
             shape = Product(
@@ -85,6 +94,20 @@ def with_source_work(network: Pipeline, graph: Graph, work: Sequence[Product]) -
     return replace(network, products=tuple(reversed(backwards)))
 
 
+def with_sparse_features(work: Sequence[Product], graph: Graph, batches: Sequence[Tokens]) -> list[Product]:
+    """A graph network's products, where those that read its nodes' features say how many are not zero."""
+    if not any(product.kind == "edges" for product in work):
+        return list(work)
+    nonzero, names = dict[str, int](), layer_names(graph)
+    for site, layers in graph.layers.items():
+        given = site.inputs[0] if isinstance(site, OnGrid) else site
+        if isinstance(given, Embedded) and [term.kind for term in given.terms] == ["features"]:
+            entries = sum(np.count_nonzero(embed(given.terms, tokens)) for tokens in batches)
+            samples = sum(len(tokens.lengths) for tokens in batches)
+            nonzero |= {names[layer]: max(round(entries / samples), 1) for layer in layers if layer.taps == 1}
+    return [replace(p, nonzero=nonzero.get(p.layer)) if p.kind == "linear" else p for p in work]
+
+
 def share_of(
     work: Sequence[Product], graph: Graph, lengths: Array, nonzero: Callable[[Linear], int] | None = None
 ) -> float:
@@ -111,6 +134,7 @@ def layer_names(graph: Graph) -> dict[Node, str]:
     uses = Counter(names.values())
     if not graph.spikes:
         names |= {node: f"{node.name}.{part}" for node, part in _makers(graph) if uses[names[node]] > 1}
+    names |= {node: node.name or "edges" for node in graph.nodes if isinstance(node, Aggregated)}
     names |= {node: f"{node.name}.scores" for node in graph.nodes if isinstance(node, Scores)}
     return names | {node: f"{node.name}.context" for node in graph.nodes if isinstance(node, Mix)}
 

@@ -23,12 +23,14 @@ from neuro.conversion.lower.homes import Homes, Picked
 from neuro.conversion.lower.populations import FixedPoint, PopulationBuilder, summed
 from neuro.conversion.lower.quantiser import Factors, Quantiser, Sent
 from neuro.conversion.lower.traced import TracedNeuron
+from neuro.network.pipeline.adjacency import WEIGHT_UNIT
 from neuro.network.pipeline.codes import CURRENT_LIMIT, STATE
 from neuro.network.pipeline.host import Feed, Positions
 from neuro.network.pipeline.parts import (
     Accumulated,
     Dense,
     Direct,
+    Edges,
     OuterFactor,
     Write,
     Written,
@@ -119,6 +121,8 @@ class Lowering:
                 return self._linear_attention(node) if node.is_linear else self._mix(node)
             case nodes.Pool():
                 return self._pool(node)
+            case nodes.Aggregated():
+                return self._aggregated(node)
             case nodes.Gather():
                 return self._homes.picked(node)
             case nodes.Concat():
@@ -274,6 +278,14 @@ class Lowering:
         if node.kind == "first" and source.extent:
             return Window(np.zeros((1, 1), np.int64))
         return SAME_TOKEN if node.kind == "first" or source.is_single else ALL_TOKENS
+
+    def _aggregated(self, node: nodes.Aggregated) -> FixedPoint:
+        """Start a population whose synapses are the edges of a graph."""
+        self.received[node, 0] = sent = self._quantiser.edges(node, *self._operands(node, node.inputs))
+        population = self._homes.start(node, self._names[node])
+        self._projections.append(Edges(source=sent.signal, target=population.name, adjacency=node.adjacency))
+        limit = sent.code.limit * node.adjacency.largest_sum
+        return self._quantiser.receive_wide(population, limit, sent.step * WEIGHT_UNIT)
 
     def _carried(self, node: Carried) -> FixedPoint:
         """Begin a recurrence. All that its step reads is brought to the population that keeps its state."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from neuro.conversion.graph.graph import Graph
-from neuro.conversion.graph.nodes import Embedded, Linear, Mix, Node, Scores
+from neuro.conversion.graph.nodes import Aggregated, Embedded, Linear, Mix, Node, Scores
 from neuro.conversion.lower.counts import Count
 from neuro.conversion.lower.populations import FixedPoint, PopulationBuilder, Real
 from neuro.layers import grid
@@ -132,6 +132,10 @@ class Quantiser(ABC):
     def feedback(self, layer: Linear, count: Count) -> tuple[Code, float, QuantisedWeights]:
         """What `linear` will give for a recurrent layer, whose input has yet to be made, with its code."""
         raise NotImplementedError("only a model that spikes already has recurrent layers")
+
+    def edges(self, node: Aggregated, x: FixedPoint) -> Sent:
+        """Send the values that are to cross the edges of a graph."""
+        raise NotImplementedError("only a model that spikes already has a graph's edges")
 
     def receive_wide(
         self, population: PopulationBuilder, limit: int, step: Real, whole: Bounds | None = None

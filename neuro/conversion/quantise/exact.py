@@ -12,7 +12,17 @@ import torch
 
 from neuro.conversion.graph.graph import Graph, magnitude_key
 from neuro.conversion.graph.neurons import ChannelSum, Neuron, RunningSum, Stairs, Traced, is_on_grid
-from neuro.conversion.graph.nodes import Affine, Embedded, Linear, Mix, Node, Pool, Scores, live_nodes
+from neuro.conversion.graph.nodes import (
+    Affine,
+    Aggregated,
+    Embedded,
+    Linear,
+    Mix,
+    Node,
+    Pool,
+    Scores,
+    live_nodes,
+)
 from neuro.conversion.graph.passes.narrowing import drop_unread
 from neuro.conversion.lower.counts import Count
 from neuro.conversion.lower.lowering import Lowering
@@ -133,6 +143,9 @@ class ExactQuantiser(Quantiser):
         bits, step = (grid.PAYLOAD_BITS, grid.PAYLOAD_UNIT) if layer.bits else (self.precision.payload, None)
         sent = self.send(layer.inputs[0], x, bits, step)
         return sent, float(sent.step), self._weights[layer]
+
+    def edges(self, node: Aggregated, x: FixedPoint) -> Sent:
+        return self.send(node.inputs[0], x, grid.PAYLOAD_BITS, grid.PAYLOAD_UNIT)
 
     def feedback(self, layer: Linear, count: Count) -> tuple[Code, float, QuantisedWeights]:
         (whole, scale), bits = count, self.precision.payload

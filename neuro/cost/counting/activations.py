@@ -113,6 +113,13 @@ class Activations:
         """The levels that a projection carries."""
         return self.timetable.on(projection, self.levels[projection.source])
 
+    def nonzero(self, projection: Projection) -> Array:
+        """Which of the levels that a projection carries are not zero. Where there are none, all count."""
+        if self.levels:
+            return np.asarray(self.on(projection) != 0)
+        rows, network = self.timetable.carried(projection).sum(), self.timetable.network
+        return np.ones((rows, network.neurons_sent(projection)), bool)
+
     def fired(self, projection: Projection, sent: int) -> int:
         """The spikes that were fired for a projection that `sent` so many.
 

@@ -23,7 +23,7 @@ from neuro.cost.tables import TableBytes
 from neuro.cost.traffic import Fanout, LayerTraffic, PipelineTraffic, TokenJobs, TokenMessages, Totals, When
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code, Spike
-from neuro.network.pipeline.parts import Dense, OuterFactor, Population, Projection, Write
+from neuro.network.pipeline.parts import Dense, Edges, OuterFactor, Population, Projection, Synaptic, Write
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import Window, offsets
 
@@ -112,7 +112,10 @@ class _LayerCounter:
                 continue
             self.weight = self.work.weight(self.timetable.carried(projection))
             self._buffer(projection)
-            if projection is network.synapses(self.name):
+            if isinstance(projection, Edges):
+                self._spikes(projection, None)
+                self._edges(projection)
+            elif projection is network.synapses(self.name):
                 skipped = messages_only and self.name in network.fixed
                 self._spikes(projection, None if skipped else self._synapses(projection))
             elif isinstance(projection, Write):
@@ -180,6 +183,10 @@ class _LayerCounter:
             events = self._events(projection, senders)
         if not (as_if_awake or projection.reach.resends):
             events = _only(self.work.arriving(projection), events)
+        if isinstance(projection, Edges):  # a node's spikes go to the part that has the edges which leave it
+            nodes, parts = np.arange(projection.adjacency.nodes), np.arange(self.tiling.parts)
+            by_part = Moves(nodes, self.tiling.part(nodes), len(nodes), 1).fold(events, self.population.steps)
+            return senders.fanout.repeated(0 * parts, parts), when, by_part
         if not self.on_chip.is_wide(projection):
             return senders.fanout, when, events
         _, moves, fanout = self.layout.shipment(projection)
@@ -194,9 +201,7 @@ class _LayerCounter:
         network, work, code = self.network, self.work, self.network.code(projection.source)
         made = network[projection.source.population].rows(self.timetable.lengths)
         rows = int((made if each_once else self.timetable.carried(projection)).sum())
-        skips_zeros = (
-            projection.enters_rows or isinstance(code, Spike) or projection in network.factors(self.name)
-        )
+        skips_zeros = isinstance(projection, Synaptic | OuterFactor) or isinstance(code, Spike)
         if projection.notice or not skips_zeros:  # a router's choice comes whenever the layer wakes
             return np.tile(senders.sizes, (rows, 1, 1))
         if work.expected:
@@ -264,6 +269,21 @@ class _LayerCounter:
             operations = self._operations(on_cores, code, when)
             self._count("index_byte", self._index_bits(spikes, operations) / 8)
         return spikes
+
+    def _edges(self, projection: Edges) -> None:
+        """Count a graph's synapses. In a node's slot, each core reads its edges into that node.
+
+        It also reads their sources' levels, which it holds, and passes any spikes through the edges.
+        """
+        graph, tiling, code = projection.adjacency, self.tiling, self.network.code(projection.source)
+        spikes = np.add.reduceat(self.work.nonzero(projection), tiling.edges[:-1], axis=1, dtype=np.int64)
+        part = tiling.part(np.arange(graph.nodes))
+        synops = graph.sums_by_part(spikes, self.population.steps, part, tiling.parts)
+        self._operations(synops.reshape(len(spikes), 1, -1), code, self._in_slot(self.timetable.window))
+        passes = len(spikes) // graph.nodes
+        levels = passes * (graph.nodes + len(graph.weights)) * self.population.size
+        self._count("index_byte", passes * tiling.slices * graph.packed_bytes)
+        self._count("buffer_byte", levels * buffered_bytes(code))
 
     def _through_clusters(self, dense: Dense) -> Array:
         """The operations, `[rows, ticks, cores]`, in the synapses of the clusters that are awake."""

@@ -31,6 +31,7 @@ from neuro.network.pipeline.codes import Code, PowersOfTwo, Spike
 from neuro.network.pipeline.parts import (
     Accumulated,
     Dense,
+    Edges,
     OuterFactor,
     Population,
     Projection,
@@ -137,7 +138,10 @@ class _BlockCounter:
         gathering, arriving = self._gathering(), [*self._broadcasts()]
         feeds = (feed for feed in network.feeds if feed.target == self.name)
         stages = [self._transfer(feed.rounding == "spikes", self.tokens) for feed in feeds]
-        arriving += [self._spikes(projection)] if projection else []
+        if projection:
+            arriving += [
+                self._edges(projection) if isinstance(projection, Edges) else self._spikes(projection)
+            ]
         stages += [_at_once(arriving)] if arriving else []
         stages += [self._partial_sums()] if projection and self.layout.rows > 1 else []
         stages += self._program()
@@ -266,7 +270,7 @@ class _BlockCounter:
         self._count("message", words.sum(axis=1) * receivers)
         return Stage(jobs | {"receive": words.max(axis=1)}, spikes=words)
 
-    def _spikes(self, projection: Synaptic) -> Stage:
+    def _spikes(self, projection: Dense | Written | Accumulated) -> Stage:
         layout, network, code = self.layout, self.network, self.network.code(projection.source)
         dense = network.fixed.get(self.name)
         inputs, spikes, synops, read, index = self._through(projection)
@@ -294,6 +298,37 @@ class _BlockCounter:
         }
         return self._along_rows(jobs, bits, receivers)
 
+    def _edges(self, projection: Edges) -> Stage:
+        """Count a graph's synapses. Its nodes are dealt out to the rows, whose cores hold their levels.
+
+        For a block of nodes, each row reads its edges into them, and sends those along itself. Its cores then
+        read the levels of each edge's source.
+        """
+        graph, layout, code = projection.adjacency, self.layout, self.network.code(projection.source)
+        spikes, size = self.work.nonzero(projection).sum(axis=1), self.population.size
+        counts, row = np.stack([np.ones_like(spikes), spikes], axis=1), np.arange(graph.nodes) % layout.rows
+        by_row = graph.sums_by_part(counts, self.population.steps, row, layout.rows)
+        edges, synops = self._in_blocks(by_row[:, 0]), self._in_blocks(by_row[:, 1])
+        passes, adders = layout.passes(code.bits) if code.kind == "graded" else (1, 0)
+        table, levels = edges * graph.edge_bits / 8, edges * size * buffered_bytes(code)
+        streamed = table.sum(axis=1) * layout.streamed[self.name]
+        dealt = np.ceil(self.tokens * size * code.bits / WORD_BITS) * (layout.rows > 1)
+        self._count_fired(projection, int(spikes.sum()))
+        self._count("synop", synops)
+        self._count("payload_bit", synops * adders)
+        self._count("index_byte", table)
+        self._count("buffer_byte", levels.sum(axis=1) + streamed)
+        self._count("dram_byte", streamed)
+        self._count("message", dealt)
+        share = self.in_column / self.neurons
+        jobs = {
+            "synop": share * passes * synops.max(axis=1),
+            "weight_byte": (share[:, np.newaxis] * levels + table / layout.cores_in_row).max(axis=1),
+            "dram_byte": streamed / layout.chips,
+        }
+        stage = self._along_rows(jobs, 8 * table, np.minimum(self.neurons, layout.cores_in_row))
+        return stage._replace(sums=dealt / layout.columns) if layout.rows > 1 else stage
+
     def _streamed_bytes(self, dense: Dense | None) -> Array:
         """What each round with work reads from DRAM. That is fetched ahead, whatever the spikes will be."""
         bits, share = self.layout.stored_bits[self.name], self.layout.streamed[self.name]
@@ -312,7 +347,7 @@ class _BlockCounter:
             return np.asarray(np.add.reduceat(stop - first, starts) // self.population.steps)
         return np.asarray(np.maximum.reduceat(stop, starts) - np.minimum.reduceat(first, starts))
 
-    def _through(self, projection: Synaptic) -> _Synapses:
+    def _through(self, projection: Dense | Written | Accumulated) -> _Synapses:
         match projection:
             case Dense() if self.name in self.network.clustered:
                 return self._clusters(projection)

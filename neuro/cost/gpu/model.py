@@ -37,8 +37,9 @@ _TENSOR_CORE_GAIN = (
     16  # of the peak in fp16 over that without tensor cores, as on the A100, where no file says
 )
 _SPARSE_INDEX_BITS = 1  # for each weight of the dense matrix: two of every four have two bits
+_CSR_INDEX_BYTES = 4  # for each entry of a sparse matrix
 # The share of what a decoding step moves that lasts to the next. State is both read and written.
-_KEPT = {"linear": 0, "attention": 1, "linear attention": 1 / 2, "recurrence": 1 / 2}
+_KEPT = {"linear": 0, "edges": 0, "attention": 1, "linear attention": 1 / 2, "recurrence": 1 / 2}
 
 
 class RooflinePricer(Pricer):
@@ -58,7 +59,7 @@ class RooflinePricer(Pricer):
         return Workload(products, TableBytes.of(network), unfactored=whole if whole != products else ())
 
     def _products(self, work: Workload, lengths: Array, batch: int, runtime: str, precision: str) -> Computed:
-        """Share the model between its GPUs, and take its factors, in the way that needs the least energy."""
+        """Share the model between its GPUs, and take its factors and features, in the way of least energy."""
         works = [work, *[work._replace(products=work.unfactored)] * bool(work.unfactored)]
         ways = parallel.ways(self.baseline, self.gpus(work, lengths, batch, precision))
         asked = lengths, batch, runtime, precision
@@ -90,7 +91,7 @@ class RooflinePricer(Pricer):
             each = (
                 repeats @ compute * (computing_w - streaming_w) + repeats @ seconds * streaming_w
             ) / micro_batch
-            each, macs = each * slower * error, float(repeats @ shape.macs(distinct))
+            each, macs = each * slower * error, float(repeats @ _macs(shape, distinct))
             busy, joules = busy + len(layers) * seconds, joules + len(layers) * each
             for layer in layers:
                 counts[layer, _event(shape)] += macs
@@ -186,11 +187,9 @@ class _Machine:
         waiting: Array | float
         if product.kind == "attention":
             compute, waiting = self._attention(product), self._stored_scores(product)
-        elif product.kind == "recurrence":
-            compute, waiting = (
-                np.outer(self._batch * product.macs(self._lengths), 1 / self._elementwise()),
-                0.0,
-            )
+        elif product.kind == "recurrence" or product.nonzero:
+            macs = self._batch * _macs(product, self._lengths)
+            compute, waiting = np.outer(macs, 1 / self._elementwise()), 0.0
         else:
             rate = self._macs_per_s * (self._runtime["sparse_gain"] if is_sparse else 1)
             if product.kind == "linear attention":  # we assume that its small products run as attention's do
@@ -259,10 +258,19 @@ def _shape(product: Product) -> Product:
     return replace(product, layer="", shares_input=False)
 
 
+def _macs(product: Product, lengths: Array) -> Array:
+    return product.sparse_macs(lengths) if product.nonzero else product.macs(lengths)
+
+
+def _sparse_bytes(product: Product, precision: str) -> int:
+    """The bytes of a product's sparse factor, with a value and an index for each entry."""
+    return (product.nonzero or 0) * (BYTES[precision] + _CSR_INDEX_BYTES)
+
+
 def _weight_bytes(product: Product, precision: str, is_sparse: bool) -> float:
     """The bytes of a product's weights, which are read once for a batch."""
     if product.kind != "linear":
-        return 0.0
+        return _sparse_bytes(product, precision)
     bits = 8.0 * BYTES[precision]
     sparse = bits / 2 + _SPARSE_INDEX_BITS if is_sparse else bits
     return product.inputs * product.outputs * min(sparse, product.weight_bits or bits) / 8
@@ -280,6 +288,9 @@ def _bytes_moved(product: Product, lengths: Array, precision: str) -> Array:
     """The bytes of one sample that a product reads and writes. A recurrence's state has 16 bits or more."""
     if product.kind == "recurrence":
         return np.full(len(lengths), 2.0 * product.inputs * max(BYTES[precision], BYTES["fp16"]))
+    if product.kind == "linear" and product.nonzero:
+        outputs = BYTES[precision] * product.outputs * product.tokens.count(lengths)
+        return np.asarray(outputs + _sparse_bytes(product, precision))
     return BYTES[precision] * _share_chosen(product) * _values_moved(product, lengths)
 
 

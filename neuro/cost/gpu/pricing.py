@@ -30,7 +30,8 @@ class Workload(NamedTuple):
 
     Attributes:
         resting: The products whose weights it holds and does not use, as an encoder's while it decodes.
-        unfactored: The same work with the factors of each layer multiplied out, if it has any.
+        unfactored: The same work with each layer's factors multiplied out and all features dense, if that
+            differs.
     """
 
     products: Sequence[Product]

@@ -20,16 +20,20 @@ def products_of(network: Pipeline, factored: bool = True) -> tuple[Product, ...]
     """The products that a GPU runs: the source's, on every frame of the input, less the savings it can use.
 
     A `baseline_model` shares no saving. Unless `factored`, the two factors of a layer are one product,
-    and no preview is used.
+    no preview is used, and a graph's features are dense.
     """
     shrunk = _shrunk(network, factored)
-    products = network.baseline or tuple(_previewed(network, shrunk) if factored else shrunk)
+    products = network.baseline or tuple(_previewed(network, shrunk) if factored else map(_densified, shrunk))
     readers = _readers_of_frames(network)
     framed = [
         replace(p, inputs=p.inputs * network.steps) if i in readers else p for i, p in enumerate(products)
     ]
     recurrent = () if network.baseline else (p for p in network.populations if p.has_sequence_state)
     return *_with_experts_grouped(framed), *(_recurrence(network, population) for population in recurrent)
+
+
+def _densified(product: Product) -> Product:
+    return replace(product, nonzero=None) if product.kind == "linear" else product
 
 
 def _shrunk(network: Pipeline, factored: bool) -> Iterator[Product]:

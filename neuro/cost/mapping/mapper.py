@@ -185,7 +185,7 @@ class PipelineMapper(Mapper):
     def lay_out(self, chip: Chip, options: MappingOptions, cuts: Any, guide: PipelineRun | None) -> Layout:
         layout, work = PipelineLayout(self.network, chip, options, cuts), self.work_of(self.followed(guide))
         if options.messages == "huffman":
-            for name, p in self.network.synaptic.items():
+            for name, p in (each for each in self.network.synaptic.items() if each[1].enters_rows):
                 code, tables = self.network.code(p.source), layout.tilings[name].receivers[..., 0]
                 levels = layout.by_axon(p, work.on(p), work.timetable)
                 layout.codebooks[p] = huffman.Codebook.fitted(levels, code, tables, chip.capacity)

@@ -96,6 +96,11 @@ def _synops(name: str, timetable: Timetable, levels: Levels) -> int:
         if name in network.wakes:
             sent = sent[timetable.awake(network[name], levels)]
         return int(_spikes(dense.source, sent, timetable, levels) @ dense.weights.fan_out)
+    if edges := network.edges.get(name):
+        by_node = np.count_nonzero(levels[edges.source], axis=1).reshape(
+            -1, edges.adjacency.nodes, network.steps
+        )
+        return int(by_node.sum(axis=(0, 2)) @ edges.adjacency.fan_out)
     if accumulated := network.accumulated.get(name):
         return _through_accumulated(accumulated, timetable, levels)
     return _through_written(network.written[name], timetable, levels) if name in network.written else 0

@@ -13,7 +13,16 @@ from neuro.engine.run import Counts, PipelineRun, Spikes, dense_macs
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import PowersOfTwo, Rate
 from neuro.network.pipeline.host import Tokens
-from neuro.network.pipeline.parts import Dense, Direct, OuterFactor, Population, Projection, Signal, Synaptic
+from neuro.network.pipeline.parts import (
+    Dense,
+    Direct,
+    Edges,
+    OuterFactor,
+    Population,
+    Projection,
+    Signal,
+    Synaptic,
+)
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import Window
@@ -61,7 +70,7 @@ class _Sample:
         self.unsent: dict[Projection, Array] = {}  # what is left of the token now leaving
         self.sums: dict[tuple[Projection, int], Array] = {}  # what the target has received, by time step
         self.kept: dict[tuple[str, int, int], Array] = {}  # the state, by variable and the step that reads it
-        self.written: dict[str, list[Array]] = defaultdict(list)  # keys or values
+        self.written: dict[str, list[Array]] = defaultdict(list)  # keys, values, or the spikes of nodes
         self.factors: dict[OuterFactor, Array] = {}  # the keys and values that came in this tick
         self.accumulated: dict[tuple[str, int], Array] = {}  # Kᵀ V as `[heads, pre, post]`, by time step
         self.listening: set[str] = set()
@@ -147,6 +156,9 @@ class _Sample:
             return
         if projection is self.network.synapses(projection.target):
             self._count_spikes(projection, events, place, tick)
+        if isinstance(projection, Edges):
+            self.written[projection.target].append(events)
+            return
         if (projection.target, token) in self.asleep:
             return
         if isinstance(projection, Direct):
@@ -223,6 +235,16 @@ class _Sample:
             self.counts[projection.target]["synops"] += int(np.count_nonzero(synapses[head, axon]))
         return arrived.ravel()
 
+    def _over_edges(self, edges: Edges, node: int, step: int) -> Array:
+        """Pass each spike of a node's neighbours through the synapse of their edge."""
+        (sources, targets), name = edges.adjacency.ends, edges.target
+        arrived = np.zeros(self.network[name].size, np.int64)
+        for edge in np.flatnonzero(targets == node):
+            spikes = self.written[name][sources[edge] * self.network.steps + step]
+            arrived += spikes * np.int64(edges.adjacency.weights[edge])
+            self.counts[name]["synops"] += int(np.count_nonzero(spikes))
+        return arrived
+
     def _place(self, population: Population, token: int) -> int:
         """The position in its text of the token that a population works on in its slot number `token`."""
         return int(population.tokens.start(self.lengths)[0]) + token // population.steps
@@ -243,7 +265,8 @@ class _Sample:
         lengths, name = self.timetable.lengths, population.name
         has_token = 0 <= token < population.rows(lengths)[0]
         phases = [self.timetable.phase_tick(phase) for phase in range(len(population.program.work))]
-        hears_host = name in self.fed and beat == self.timetable.window - 1
+        reads_alone = name in self.fed or name in self.network.edges  # from the host, or from what it holds
+        is_reading = reads_alone and beat == self.timetable.window - 1
         if (name, token) in self.asleep:
             if beat == phases[-1]:
                 silence = np.zeros((population.groups, population.group_size), np.int64)
@@ -259,7 +282,7 @@ class _Sample:
                     [x * (not c.delta) for x, c in zip(last, population.outputs, strict=True)],
                 )
             return
-        if name in self.listening or (has_token and (hears_host or beat in phases)):
+        if name in self.listening or (has_token and (is_reading or beat in phases)):
             working = self._working(population, self._place(population, token))
             woken = self.woken.get((name, token), np.ones(working.stop - working.start, bool))
             self.counts[name]["neuron_updates"] += population.groups * int(woken.sum())
@@ -270,6 +293,8 @@ class _Sample:
         name, groups, place = population.name, population.groups, self._place(population, token)
         step, working = token % population.steps, self._working(population, place)
         inputs = [self.fed[name][place * population.steps + step]] if name in self.fed else []
+        if edges := self.network.edges.get(name):
+            self.sums[edges, step] = self._over_edges(edges, place, step)
         for projection in self.network.inputs(name):
             inputs += np.split(
                 self.sums.pop((projection, step)), projection.sums if isinstance(projection, Dense) else 1

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.synapses import Synapses
 from neuro.network.pipeline.codes import Graded
 from neuro.network.pipeline.host import Features
-from neuro.network.pipeline.parts import Accumulated, Dense, Signal, Synaptic
+from neuro.network.pipeline.parts import Accumulated, Dense, Edges, Signal, Synaptic
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.result.network import NeuroBenchResult, OperationCounts
@@ -75,7 +75,7 @@ class PipelineNeuroBench(NeuroBench[PipelineRun]):
             self._outputs[name] += int(in_use[rows].sum()) * code.ticks
         for name, synapses in network.synaptic.items():
             code, counts = network.code(synapses.source), run.activity.layers[name]
-            totals = self._fixed if name in network.fixed else self._attention
+            totals = self._fixed if isinstance(synapses, Dense | Edges) else self._attention
             totals[MACS if isinstance(code, Graded) else ACS] += counts.synops
             totals[DENSE] += _synapses_met(synapses, timetable) * code.ticks
 
@@ -123,6 +123,9 @@ def _synapses_met(projection: Synaptic, timetable: Timetable) -> int:
     source, target = timetable.network[projection.source.population], timetable.network[projection.target]
     if isinstance(projection, Dense):
         return projection.weights.size * len(timetable.places(target))
+    if isinstance(projection, Edges):
+        passes = len(timetable.places(target)) // projection.adjacency.nodes
+        return passes * len(projection.adjacency.weights) * target.size
     if isinstance(projection, Accumulated):
         keys, _ = timetable.network.factors(target.name)
         tokens = int((timetable.carried(keys) + timetable.carried(projection)).sum())
@@ -143,6 +146,8 @@ def _dense(network: Circuit, projection: Synapses) -> int:
 def _pipeline_sizes(network: Pipeline) -> Counter[str]:
     weights = [dense.weights.values for dense in network.fixed.values()]
     packed = sum(-(-dense.weights.packed_bits // 8) for dense in network.fixed.values())
+    weights += [edges.adjacency.weights for edges in network.edges.values()]
+    packed += sum(ceil(edges.adjacency.packed_bytes) for edges in network.edges.values())
     others = [population.parameters for population in network.populations]
     others += [population.bias.table for population in network.populations if population.bias]
     terms = (term for feed in network.feeds for term in feed.terms)

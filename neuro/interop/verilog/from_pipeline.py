@@ -33,6 +33,7 @@ DEFAULT_TOKENS = 16
 _NOT_BUILT = (
     Feature.SEQUENCE_STATE,
     Feature.PICKS,
+    Feature.EDGES,
     Feature.SLEEPING,
     Feature.TWO_SEQUENCES,
 )

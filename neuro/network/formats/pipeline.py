@@ -10,7 +10,7 @@ class. A new field needs a new version, and is left out of the files that do not
 | 7 | 8 | Attention over a local band |
 | 9 | 10 | Linear attention, recurrence, keys with their own tokens or over 8 bits, time on any axis |
 | | | State that lasts a sequence, picks, blocks, sleeping, later outputs, two sequences, deltas |
-| | | Clusters that sleep, and a preview of the vocabulary |
+| | | Clusters that sleep, a preview of the vocabulary, and the edges of a graph |
 """
 
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ from neuro.network.arrays import IF_ANY, IF_GIVEN, Stored
 from neuro.network.formats import storage
 from neuro.network.formats.packing import Packed
 from neuro.network.pipeline import parts
+from neuro.network.pipeline.adjacency import Adjacency
 from neuro.network.pipeline.codes import SYNAPSE, Code
 from neuro.network.pipeline.crossbar import Crossbar, Periphery
 from neuro.network.pipeline.host import Feed
@@ -126,7 +127,7 @@ class _ProductRecord:
     """A stored `Product`. Without `takes`, one that is both `once` and `causal` takes the first token."""
 
     layer: str
-    kind: Literal["linear", "attention", "linear attention"]
+    kind: Literal["linear", "attention", "linear attention", "edges"]
     inputs: int
     outputs: int
     once: bool = False
@@ -145,6 +146,7 @@ class _ProductRecord:
     block: _Block = None
     chosen: Annotated[tuple[_Positive, _Positive] | None, IF_GIVEN] = None
     sequence: SequenceName = "target"
+    nonzero: Annotated[_Positive | None, IF_GIVEN] = None
 
     @classmethod
     def of(cls, product: Product) -> Self:
@@ -235,6 +237,12 @@ class _GatheredRecord(_Ends):
     kind: Literal["gathered"] = "gathered"
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _EdgesRecord(_Ends):
+    adjacency: Adjacency
+    kind: Literal["edges"] = "edges"
+
+
 _ProjectionRecord = (
     _DenseRecord
     | _RecurrentRecord
@@ -245,6 +253,7 @@ _ProjectionRecord = (
     | _WakeRecord
     | _PlainRecord
     | _GatheredRecord
+    | _EdgesRecord
 )
 
 
@@ -260,6 +269,8 @@ def _record_of(projection: parts.Projection) -> _ProjectionRecord:
             return _WrittenRecord(**_shared(projection, _WrittenRecord))
         case parts.Accumulated():
             return _AccumulatedRecord(**ends, heads=projection.heads)
+        case parts.Edges():
+            return _EdgesRecord(**ends, adjacency=projection.adjacency)
         case parts.OuterFactor():
             return _FactorRecord(**ends, holds=projection.holds, causal=reach == CAUSAL)
         case parts.Wake():
@@ -288,6 +299,8 @@ def _projection_of(record: _ProjectionRecord, bands: Mapping[str, Band]) -> part
             return parts.Written(**_shared(record, parts.Written))
         case _AccumulatedRecord():
             return parts.Accumulated(**ends, heads=record.heads)
+        case _EdgesRecord():
+            return parts.Edges(**ends, adjacency=record.adjacency)
         case _FactorRecord():
             return parts.OuterFactor(**ends, holds=record.holds, reach=CAUSAL if record.causal else FULL)
         case _WakeRecord():
@@ -369,7 +382,7 @@ class PipelineRecord:
             outputs[p.source.population][p.source.output] for p in self.projections if p.kind == "write"
         )
         return (
-            any(p.kind in ("accumulated", "recurrent", "picked", "wake") for p in self.projections)
+            any(p.kind in ("accumulated", "recurrent", "picked", "wake", "edges") for p in self.projections)
             or any(p.kind == "linear attention" or p.keys or p.block or p.chosen for p in products)
             or any(p.keys or p.block or p.lasting for p in self.populations)
             or any(p.bias and p.bias.table.shape[1:] not in usual_biases for p in self.populations)

@@ -16,6 +16,7 @@ from neuro.network.pipeline.parts import (
     Bias,
     Dense,
     Direct,
+    Edges,
     Filling,
     OuterFactor,
     Population,
@@ -239,6 +240,13 @@ def _input_limits(
         if isinstance(projection, Accumulated):
             largest = _largest_product_sum(projection, factors, target, earlier, longest)
             limits.append(source.size // projection.heads * code.limit * largest)
+            continue
+        if isinstance(projection, Edges):
+            graph, nodes = projection.adjacency, TokenAxis(projection.adjacency.nodes)
+            fits = graph.is_valid and source.tokens == target.tokens == nodes and reach == FULL
+            _require(fits, "its edges do not fit its tokens")
+            _require(code.ticks == 1 and source.size == target.size, f"it does not match {source.name!r}")
+            limits.append(code.limit * graph.largest_sum)
             continue
         if isinstance(projection, Dense):
             _require(

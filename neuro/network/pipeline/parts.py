@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from neuro.network.arrays import IF_GIVEN, Array, Stored
+from neuro.network.pipeline.adjacency import Adjacency
 from neuro.network.pipeline.codes import Code
 from neuro.network.pipeline.state import State
 from neuro.network.pipeline.tokens import (
@@ -158,7 +159,9 @@ class Projection:
     @property
     def enters_rows(self) -> bool:
         """True if each source neuron has a row of the target's synapses, as a spike or a key of Kᵀ V has."""
-        return isinstance(self, Synaptic) or (isinstance(self, OuterFactor) and self.holds == "keys")
+        return isinstance(self, Dense | Written | Accumulated) or (
+            isinstance(self, OuterFactor) and self.holds == "keys"
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -256,6 +259,18 @@ class OuterFactor(Projection):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Edges(Projection):
+    """Sparse synapses between tokens, which are the nodes of a graph. All the channels share them.
+
+    Each node's spikes leave once, and wait at the target until the last node's have come. Each neuron then
+    takes the nodes in turn, and adds up its counterpart's spikes over the edges into that node.
+    """
+
+    adjacency: Adjacency
+    reach: Band = FULL
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Direct(Projection):
     """Hands each neuron's level to its counterpart, as a residual connection or a pooling layer does.
 
@@ -313,7 +328,7 @@ class Wake(Projection):
         )
 
 
-Synaptic = Dense | Written | Accumulated
+Synaptic = Dense | Written | Accumulated | Edges
 Filling = Write | OuterFactor  # they change synapses, and give the target's program no input
 
 

@@ -20,6 +20,7 @@ from neuro.network.pipeline.parts import (
     Accumulated,
     Dense,
     Direct,
+    Edges,
     Filling,
     OuterFactor,
     Population,
@@ -35,7 +36,7 @@ from neuro.network.pipeline.readout import HostReadout
 from neuro.network.pipeline.signature import Signature
 from neuro.network.pipeline.source import Conversion, Product
 from neuro.network.pipeline.state import State
-from neuro.network.pipeline.tokens import ALL_TOKENS, SAME_TOKEN, Band, SequenceName, TokenAxis
+from neuro.network.pipeline.tokens import SAME_TOKEN, Band, SequenceName, TokenAxis
 from neuro.network.pipeline.weights import Weights
 
 
@@ -117,6 +118,8 @@ class Pipeline(Network):
             yield Need(Feature.BLOCKS, f"the attention within blocks of {name!r}")
         for name in self.wakes:
             yield Need(Feature.SLEEPING, f"the sleep of {name!r}")
+        for name in self.edges:
+            yield Need(Feature.EDGES, f"the edges of the graph in {name!r}")
         if self.signature.source:
             yield Need(Feature.TWO_SEQUENCES, "the two sequences of an encoder-decoder")
 
@@ -296,6 +299,11 @@ class Pipeline(Network):
         return {p.target: p for p in self.projections if isinstance(p, Accumulated)}
 
     @cached_property
+    def edges(self) -> dict[str, Edges]:
+        """The projections along the edges of a graph, by their target's name."""
+        return {p.target: p for p in self.projections if isinstance(p, Edges)}
+
+    @cached_property
     def running_sums(self) -> dict[str, Accumulated]:
         """Those of `accumulated` in which a query meets only the tokens up to its own."""
         return {name: p for name, p in self.accumulated.items() if self.factors(name)[0].reach.is_causal}
@@ -421,7 +429,7 @@ class Pipeline(Network):
         return [
             p.target
             for p in within
-            if (not p.reach.is_causal if isinstance(p, Filling) else p.reach == ALL_TOKENS or p.reach.resends)
+            if (not p.reach.is_causal if isinstance(p, Filling) else p.reach.streams or p.reach.resends)
         ]
 
     @cached_property

@@ -19,7 +19,8 @@ class Product:
     Attributes:
         layer: The population that does this work.
         kind: Linear attention has two products of one shape: Kᵀ V, and the queries times that. A
-            `recurrence` is a GPU's elementwise work on state, and is never stored or part of S.
+            `recurrence` is a GPU's elementwise work on state, and is never stored or part of S. `edges` is a
+            graph's sparse matrix times the `outputs` channels of its nodes.
         inputs, outputs: Channels for each token. For attention, both are the heads' total width. For linear
             attention, they are that of the keys and that of the values. For a recurrence, they are the
             numbers of its state and its multiply-accumulates.
@@ -34,10 +35,12 @@ class Product:
         weight_bits: On a GPU, the width of its weights, if they are narrower than its arithmetic.
         sparse: On a GPU, two of every four weights may be left out.
         chosen: For an expert, `(k, experts)`: a router gives each token to k of so many.
+        nonzero: The entries of a sparse factor in one sample: a graph's edges, or its nodes' features that
+            are not zero. Dense work counts all the features.
     """
 
     layer: str
-    kind: Literal["linear", "attention", "linear attention", "recurrence"]
+    kind: Literal["linear", "attention", "linear attention", "recurrence", "edges"]
     inputs: int
     outputs: int
     tokens: TokenAxis = field(default_factory=TokenAxis)
@@ -51,6 +54,7 @@ class Product:
     heads: int = 1
     keys: TokenAxis | None = None
     chosen: tuple[int, int] | None = None
+    nonzero: int | None = None
 
     def macs(self, lengths: Array) -> Array:
         """Dense multiply-accumulates for samples of these lengths. Masked pairs do not count.
@@ -61,9 +65,15 @@ class Product:
             return self.inputs * self._pairs(lengths)
         if self.kind == "recurrence":
             return self.outputs * self.tokens.count(lengths)
+        if self.kind == "edges":
+            return self.sparse_macs(lengths)
         skipped = 0 if self.tokens.is_single else self.prefix
         whole = self.inputs * self.outputs // self.heads * (self.tokens.count(lengths) - skipped)
         return np.asarray(whole * self.chosen[0] // self.chosen[1] if self.chosen else whole)
+
+    def sparse_macs(self, lengths: Array) -> Array:
+        """The multiply-accumulates of each sample if only the `nonzero` entries take part."""
+        return np.full(len(lengths), (self.nonzero or 0) * self.outputs)
 
     def _pairs(self, lengths: Array) -> Array:
         if self.keys:

@@ -24,7 +24,15 @@ from neuro.network.pipeline.deltas import lasting
 from neuro.network.pipeline.host import Tokens
 from neuro.network.pipeline.parts import Filling, OuterFactor, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
-from neuro.network.pipeline.tokens import SAME_TOKEN, Ends, TokenAxis, offsets, one_step, positions
+from neuro.network.pipeline.tokens import (
+    ALL_TOKENS,
+    SAME_TOKEN,
+    Ends,
+    TokenAxis,
+    offsets,
+    one_step,
+    positions,
+)
 
 T = TypeVar("T")
 
@@ -301,7 +309,7 @@ class Timetable:
     def updates(self, population: Population, at_work: Array) -> int:
         """Count a population's updates: one for each neuron `at_work`, whenever it listens or computes."""
         updates = (self.listening(population) + len(population.program.work)) * at_work.sum()
-        for pooled in (p for p in self.network.inputs(population.name) if p.reach.streams):
+        for pooled in (p for p in self.network.inputs(population.name) if p.reach == ALL_TOKENS):
             # It listens to every token, and the last is counted already if it comes in the working slot.
             carried = self.carried(pooled)
             at_once = self.start[pooled.source.population] + carried == self.start[population.name]
@@ -315,7 +323,7 @@ class Timetable:
         Tokens follow without a gap, unless written synapses lack room for the next sample's keys
         or values while they still hold this one's. Texts that are being decoded hold theirs all the
         time, so only as many take turns as there is room for, which is `texts`. Synapses that hold Kᵀ V serve
-        one sample at a time.
+        one sample at a time, and so do a graph's edges.
         """
         longer = self.lengths.reshape(len(self.lengths), -1).max(axis=1)
         entering = self.network.steps * -(-longer // max(self.abreast.values()))
@@ -325,8 +333,8 @@ class Timetable:
             held = (self._end(target) - self.departure(write)) * (self.carried(write) > 0)
             is_crowded = held > self.network.room(self.network.keys(target.name)) * target.steps
             interval = np.maximum(interval, np.where(is_crowded, held, 0))
-        for name in self.network.accumulated:
-            keys, _ = self.network.factors(name)
-            interval = np.maximum(interval, self._end(self.network[name]) - self.departure(keys))
+        keys = (self.network.factors(name)[0] for name in self.network.accumulated)
+        for kept in (*keys, *self.network.edges.values()):
+            interval = np.maximum(interval, self._end(self.network[kept.target]) - self.departure(kept))
         in_turn = -(-self.slots // texts)
         return np.where(TokenAxis().given(self.past) > 0, np.maximum(interval, in_turn), interval)

@@ -13,12 +13,12 @@ from torch import nn
 
 from neuro.conversion.capture.watched.builder import WatchedBuilder
 from neuro.conversion.graph import neurons
-from neuro.conversion.graph.nodes import LinearScores, Mix, Node, Scores
+from neuro.conversion.graph.nodes import Aggregated, LinearScores, Mix, Node, Scores, scores_of
 from neuro.conversion.graph.passes.rewriting import rewrite
 from neuro.conversion.graph.recurrence import Scan
 from neuro.conversion.rules import delays, linear
 from neuro.conversion.rules.view import ANY_STEP, Inert, Mask, Outer, UnsupportedError, View, activations
-from neuro.layers import LIF, BinaryActivation, BinaryEmbedding, QuantisedLinear
+from neuro.layers import LIF, BinaryActivation, BinaryEmbedding, GraphAggregation, QuantisedLinear
 from neuro.layers.attention import Attention
 from neuro.layers.grid import OnGrid
 from neuro.layers.recurrence import GatedScan
@@ -77,7 +77,8 @@ def with_running_sums(output: Node, paths: Collection[str]) -> Node:
 
 def _is_leaf(module: nn.Module) -> bool:
     is_quantised = isinstance(module, QuantisedLinear) and module.weight_bits is not None
-    return is_quantised or isinstance(module, LIF | BinaryActivation | BinaryEmbedding | GatedScan | OnGrid)
+    others = LIF, BinaryActivation, BinaryEmbedding, GatedScan, GraphAggregation, OnGrid
+    return is_quantised or isinstance(module, others)
 
 
 def _own_class(module: nn.Module) -> type:
@@ -111,6 +112,8 @@ def view_of(builder: WatchedBuilder, module: nn.Module, x: View, *others: object
         return builder.apply(neurons.Stairs, x, lowest, tuple(edges))
     if isinstance(module, GatedScan):
         return _scanned(builder, module, x, *others)
+    if isinstance(module, GraphAggregation):
+        return _aggregated(builder, module, x)
     if not isinstance(module, LIF):
         return _on_grid(builder, x)
     if others:
@@ -129,6 +132,16 @@ def _scanned(builder: WatchedBuilder, module: GatedScan, x: View, forget: Any = 
         raise UnsupportedError("its last two axes must be a sample's tokens and their channels")
     decay = builder.require_per_channel(x, module.decay())
     return x.then(builder.node(Scan, (x.node, forget.node), x.node.width, decay), step=forget.step)
+
+
+def _aggregated(builder: WatchedBuilder, module: GraphAggregation, x: View) -> View:
+    x = _on_grid(builder, builder.tight(x))
+    is_in_order = builder.count(x.node) == module.nodes and torch.equal(
+        x.token.flatten(), torch.arange(module.nodes)
+    )
+    if x.along(-2) != {"token"} or not is_in_order or scores_of(x.node):
+        raise UnsupportedError("its last axis but one must be all of a sample's tokens, in their order")
+    return _on_grid(builder, builder.apply(Aggregated, x, module.adjacency()))
 
 
 def _spikes(builder: WatchedBuilder, module: LIF, x: View) -> View:

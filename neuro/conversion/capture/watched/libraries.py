@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
-from neuro.layers import LIF, BinaryActivation, QuantisedLinear
+from neuro.layers import LIF, BinaryActivation, GraphAggregation, QuantisedLinear
 
 PACKAGES = ("neuro", "norse", "sinabs", "snntorch", "spikingjelly")
 # The Python modules that hold each library's neurons, or their base classes.
@@ -39,9 +39,8 @@ def is_neuron(module: nn.Module) -> bool:
 
 def is_spiking(model: nn.Module) -> bool:
     """True if a model's classes show that it spikes already. Only a run can find hand-written neurons."""
-    return any(
-        is_neuron(m) or isinstance(m, LIF | BinaryActivation | QuantisedLinear) for m in model.modules()
-    )
+    ours = LIF, BinaryActivation, GraphAggregation, QuantisedLinear
+    return any(is_neuron(m) or isinstance(m, ours) for m in model.modules())
 
 
 def takes_one_step(neuron: nn.Module) -> bool:

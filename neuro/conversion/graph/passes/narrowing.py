@@ -82,7 +82,7 @@ def _channels_needed(node: Node, channels: Tensor) -> list[Tensor] | None:
             return [torch.arange(node.inputs[0].width)]
         case nodes.Activation() | nodes.Add() | nodes.Affine() | nodes.Blanked() | nodes.Multiply():
             return [channels] * len(node.inputs)
-        case nodes.Placed() | nodes.Pool() | nodes.Rotary() | Delayed():
+        case nodes.Aggregated() | nodes.Placed() | nodes.Pool() | nodes.Rotary() | Delayed():
             return [channels]
         case Scan():
             return [channels] * 2

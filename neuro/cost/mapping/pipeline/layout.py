@@ -17,6 +17,7 @@ from neuro.cost.tables import TableBytes
 from neuro.cost.traffic import Fanout
 from neuro.engine.emitter import ArrayRef, Register, Writer, emitted
 from neuro.network.arrays import Array
+from neuro.network.pipeline.adjacency import MANTISSA_BITS
 from neuro.network.pipeline.parts import Dense, Projection
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
@@ -196,6 +197,7 @@ def _broadcast(source: Tiling, neurons: Array, cores: Array) -> Senders:
 def stored_bits(network: Pipeline, chip: Chip) -> dict[str, int]:
     """The width of each layer's weights, keys, values or Kᵀ V on a chip."""
     fixed = {name: chip.stored_bits(dense.weights.bits) for name, dense in network.fixed.items()}
+    fixed |= dict.fromkeys(network.edges, chip.stored_bits(MANTISSA_BITS))
     return fixed | {
         name: network.written_state(name).bits for name in (*network.written, *network.accumulated)
     }

@@ -23,7 +23,7 @@ from neuro.cost.mapping.tiling import (
 )
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
-from neuro.network.pipeline.parts import Population, Projection
+from neuro.network.pipeline.parts import Edges, OuterFactor, Population, Projection
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import SAME_TOKEN, Window
@@ -180,6 +180,7 @@ class _Needs:
         ports: The axons of each row of its synapses. Kᵀ V has one for the queries and one for the keys.
         shared_bytes: The memory that each of its cores needs whatever its neurons.
         weights: The layer's synapses, unless they are written at run time.
+        adjacency: The edges of a graph's layer. Each core has those that leave the nodes of its part.
         written_bits: The width of a synapse that is written at run time, for all time steps and texts.
         sharing: The layers whose inputs share axons.
         most_inputs: The most inputs on one core. Where they share axons, a core holds a square block of the
@@ -207,6 +208,7 @@ class _Needs:
         self.strips, self.lanes = strips, int(strips.lanes.max())
         self.group = 1 if fan_in else population.group_size
         self.weights = fixed.weights if fixed else None
+        self.adjacency = network.edges[name].adjacency if name in network.edges else None
         self.sharing, self.most_inputs = sharing, max(fan_in, 1)
         if fixed and name in sharing:
             self.most_inputs = isqrt(
@@ -265,8 +267,8 @@ class _Needs:
                 )  # a slice may start and end within one of the target's parts
             elif projection.enters_rows:
                 total += lanes * len(target.cuts) * min(projection.reach.taps, target.parts)
-            elif projection in self.longest.network.factors(projection.target):
-                total += target.parts  # a value of Kᵀ V goes to every part
+            elif isinstance(projection, OuterFactor | Edges):
+                total += target.parts  # a value of Kᵀ V goes to every part, and a node's spike to any
             elif (picks := self.longest.network.broadcasts.get(projection)) is not None:
                 pairs = len(target.picking(picks, every_part=projection.notice > 0)[0])
                 total += lanes * pairs / self.block.heads / self.block.fan_out
@@ -306,6 +308,9 @@ class _Needs:
         axons_in, shared_bytes = self.lanes * axons * self.ports, self.shared_bytes
         if self.halo:
             axons_in, shared_bytes = self._with_halo(self.halo, axons)
+        if self.adjacency:  # a channel has one axon, and its nodes come one after another
+            axons_in = neurons
+            shared_bytes += level_bytes(self.adjacency.most_edges(parts) * self.adjacency.edge_bits)
         own_axons = neurons * self.direct_inputs
         own_axons += self.lanes * sum(broadcast.axons(neurons) for broadcast in self.broadcasts.values())
         needs = {

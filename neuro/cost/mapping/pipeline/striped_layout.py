@@ -67,6 +67,7 @@ class Footprint(NamedTuple):
 
         bits, neurons = stored_bits(network, chip), _neurons(network)
         weights = sum(weight_bytes(dense.weights, bits[name]) for name, dense in network.fixed.items())
+        weights += sum(edges.adjacency.packed_bytes for edges in network.edges.values())
         written = {
             n: text_memory.written_bytes(network, n, texts) / p.group for n, p in network.written.items()
         }
@@ -209,7 +210,9 @@ class StripedLayout(Occupancy):
 
         overflow = needs.overflow(chip, self.cores) or 0
         of_weights = min(overflow, needs.weights)
-        self.streamed = dict.fromkeys(network.fixed, of_weights and of_weights / needs.weights)
+        self.streamed = dict.fromkeys(
+            (*network.fixed, *network.edges), of_weights and of_weights / needs.weights
+        )
         self.streamed |= dict.fromkeys(network.accumulated, 0.0)
         self.streamed |= dict.fromkeys(network.written, (overflow - of_weights) / (needs.written or 1))
 

@@ -44,6 +44,8 @@ def block_on_chip(network: Pipeline, name: str) -> Block:
     attending = network.written.get(name) or network.accumulated.get(name)
     heads = attending.heads if attending else 1
     block = Block(heads, network.fan_in(name), network[name].size // heads)
+    if edges := network.edges.get(name):
+        return block._replace(fan_in=edges.adjacency.nodes)
     if written := network.written.get(name):
         return block._replace(**{"fan_out" if written.holds == "keys" else "fan_in": ring(network, name)})
     return block
@@ -58,8 +60,11 @@ def neurons_on_chip(network: Pipeline, name: str) -> int:
 def synapse_bits(network: Pipeline, name: str, texts: int) -> int:
     """The room for one written or accumulated synapse, with all its time steps and for all the texts.
 
-    Attention within blocks holds two, since one is written while the other is read.
+    Attention within blocks holds two, since one is written while the other is read. A graph's layer holds a
+    node's spikes in that way.
     """
+    if edges := network.edges.get(name):
+        return network.code(edges.source).bits * network.steps
     blocks = 1
     if name in network.writes and network.band(name).block:
         blocks += network.room(network.keys(name)) > ring(network, name)
