@@ -97,9 +97,11 @@ def score(metric: str, value: float) -> str:
     return {"cosine": f"{value:.4f}", "auc": f"{value:.3f}"}.get(metric) or percent(value)
 
 
-def circuit_score(metric: str, value: float) -> str:
-    """Word a score that a circuit's experiment reported under a name of its own."""
-    return percent(value) if is_share(metric) else f"{value:.4g}"
+def reported_score(metric: str, value: float, deviation: float | None = None) -> str:
+    """Word a score that an experiment's function reported under a name of its own."""
+    if is_share(metric):
+        return percent(value, deviation=deviation)
+    return f"{value:.4g}" + ("" if deviation is None else f" ± {deviation:.2g}")
 
 
 def is_share(metric: str) -> bool:

@@ -1,81 +1,98 @@
-"""`CircuitModel`: a circuit from a NIR file, a saved network or the user's function, and how it is run."""
+"""`CircuitModel`: a model that the experiment does not convert, and how it is run.
+
+It is a circuit from a NIR file, a saved network or the user's function. Or that function runs a network of
+either form itself, on a `Bench`.
+"""
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from neuro import api
 from neuro.backends import table
-from neuro.cost.mapping import mapper
 from neuro.engine.circuit.result import CircuitRun
 from neuro.errors import InputError, blame
-from neuro.experiment.bench import Bench
+from neuro.experiment.bench import AnyRun, Bench
 from neuro.experiment.counters import Counters, DeviceCounts
-from neuro.experiment.data import Arrays
+from neuro.experiment.data import Arrays, read_section
+from neuro.experiment.data.whole import DataFiles
 from neuro.experiment.evaluate import Evaluation, Observer
+from neuro.experiment.forms import FORMS, SECTIONS, CountersOfForm, SectionOfForm
+from neuro.experiment.models import functions
 from neuro.experiment.models.source import load_circuit
 from neuro.experiment.models.spec import ModelSpec
 from neuro.experiment.pricing.devices import Devices
 from neuro.experiment.schema import Experiment, Simulate
-from neuro.experiment.sections.activity import CircuitActivity
-from neuro.experiment.sections.neurobench import CircuitNeuroBench
 from neuro.experiment.sections.section import EvalBatch, Section
-from neuro.experiment.sections.textbook import CircuitTextbook
 from neuro.network.answers import NO_ANSWER, answers
 from neuro.network.arrays import Array
 from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.stimuli import Poisson
+from neuro.network.network import Network
 from neuro.progress import Progress
-from neuro.result.network import CircuitPopulation, CircuitProjection, CircuitResult, QualityResult
+from neuro.result.network import QualityResult
 
 _NUMBERS_IN_A_BATCH = 2**23
 
 
 @dataclass(frozen=True)
 class CircuitModel:
-    """A circuit, with the input spikes of its `data` if it has any.
-
-    The user's function may run its network itself, on a `Bench`, so it is not called before `simulate`.
-    """
+    """A circuit, or a function that runs its own network. That function is not called before `simulate`."""
 
     experiment: Experiment
     spec: ModelSpec
-    data: Arrays | None
+
+    @classmethod
+    def of(cls, experiment: Experiment, spec: ModelSpec) -> "CircuitModel":
+        """Refuse the sections that only a conversion follows. Check the data, unless a function reads it."""
+        for section in filter(experiment.section, ("baseline_model", "adapt", "retrieval", "stream")):
+            raise experiment.error(
+                section, f"{section} goes with a model that is to be converted. Remove it."
+            )
+        model = cls(experiment, spec)
+        if not (spec.kind == "function" and functions.may_take(*spec.function(), "bench")):
+            _ = model.data
+        return model
+
+    @cached_property
+    def data(self) -> Arrays | None:
+        """The input spikes of the experiment's `data`, if it has any."""
+        spikes = read_section(self.experiment, "data") if self.experiment.settings.data else None
+        if spikes is None or isinstance(spikes, Arrays):
+            return spikes
+        problem = "this network takes spikes, not text or images. Give an .npz of [samples, ticks, neurons]."
+        raise self.experiment.error("data.path", problem)
 
     def sections(self) -> dict[str, Section[Any]]:
-        return {
-            "activity": CircuitActivity(),
-            "neurobench": CircuitNeuroBench(),
-            "textbook": CircuitTextbook(),
-        }
+        return {name: SectionOfForm(name) for name in SECTIONS}
 
     def counters(self, devices: Devices, progress: Progress, known: DeviceCounts | None = None) -> Counters:
         """Return counters for the devices, apart from those whose counts are `known` already."""
-        return _CircuitCounters(devices, known, progress)
+        return CountersOfForm(devices, known, progress)
 
     def simulate(self, check_fit: Callable[[Any], None], observe: Observer, progress: Progress) -> Evaluation:
-        def price(run: CircuitRun, samples: int) -> None:
-            counted = replace(run, states={}, stopped_at=CircuitRun.stopped_at)  # no count needs either
-            observe(EvalBatch(samples=samples), counted)
+        def price(run: AnyRun, samples: int) -> None:
+            observe(EvalBatch(samples=samples), FORMS[type(run)].counted(run))
 
         with progress.step("Simulating and pricing") as step:
-            bench, ties = Bench(self.experiment.settings.seed, price, step.describe), None
+            bench, ties = self._bench(price, step.describe), None
             with progress.timing("convert"):
                 network = self._load(bench)
-            if bench.last_run:
+            if network is None:
                 progress.seconds["simulate"] += progress.seconds.pop("convert")
-                self._refuse_ways_to_run()
+                self._refuse_ways_to_run(bench)
             else:
                 check_fit(network)
                 with progress.timing("simulate"):
                     ties = self._run(network, bench)
-        if not (bench.samples and bench.last_run):
+        if not (bench.samples and (run := bench.last_run)):
             raise InputError("Every run was priced with samples=0. Count at least one.")
-        first = bench.scores[0] if bench.scores else None
-        quality = QualityResult(  # a circuit has no source to be compared with
+        first, form = bench.scores[0] if bench.scores else None, FORMS[type(run)]
+        quality = QualityResult(  # there is no source to be compared with
             samples=bench.samples,
             metric=first.metric.lower() or None if first else None,
             spiking=first.value if first else None,
@@ -84,37 +101,42 @@ class CircuitModel:
             agreement=None,
             kl=None,
         )
-        structure = _structure(bench.last_run.network)
-        parts = {"quality": quality, "scores": bench.scores, "curves": bench.curves, "circuit": structure}
-        unused = "calibration", "convert", "baselines"
-        return Evaluation(self.spec, parts, bench.last_run, bench.pictures, unused=unused)
+        parts = {"quality": quality, "scores": bench.scores, "curves": bench.curves}
+        parts |= form.described(run.network) | ({"tables": bench.tables} if bench.tables else {})
+        unused = "calibration", "convert", *form.unused
+        return Evaluation(
+            self.spec, parts, form.drawn(run), bench.pictures, unused=unused, other_runs=bench.parts
+        )
 
-    def final_network(self, progress: Progress) -> Circuit:
-        """Return the circuit as it was built, or as its function's last run left it."""
+    def final_network(self, progress: Progress) -> Network:
+        """Return the circuit as it was built, or the main network as its function's last run left it."""
         with progress.step("Converting") as step:
-            bench = Bench(self.experiment.settings.seed, lambda *_: None, step.describe)
-            network = self._load(bench)
-        return bench.last_run.frozen() if bench.last_run else network
+            network = self._load(bench := self._bench(lambda *_: None, step.describe))
+        return network or FORMS[type(bench.last_run)].final(bench.last_run)
 
-    def _load(self, bench: Bench) -> Circuit:
+    def _bench(self, observe: Callable[[Any, int], None], announce: Callable[[str], None]) -> Bench:
+        return Bench(self.experiment.settings.seed, DataFiles(self.experiment), observe, announce)
+
+    def _load(self, bench: Bench) -> Circuit | None:
+        """Return the circuit that is to be run, or None if the function has run its network itself."""
         built = load_circuit(self.spec, bench)
         if bench.last_run:
-            return bench.last_run.network
+            return None
         if isinstance(built, Circuit):
             return built
         problem = (
             "the function must return a neuro.Network or a torch.nn.Module, or else call bench.price "
-            f"on a run. It returned {type(built).__name__}."
+            f"on a run{' without a part' * bool(bench.parts)}. It returned {type(built).__name__}."
         )
         if hasattr(built, "state_dict") or hasattr(built, "mlir_module"):
             problem = "calibration is missing. Add `calibration: {path: FILE}`, apart from the data."
         raise self.experiment.error("model.source", problem)
 
-    def _refuse_ways_to_run(self) -> None:
+    def _refuse_ways_to_run(self, bench: Bench) -> None:
         """Refuse the settings that say how to run a network, when the function has run it already."""
         settings, reason = self.experiment.settings, "the model's function runs the network itself"
-        if self.data or settings.simulate:
-            section = "data" if self.data else "simulate"
+        if (is_unread := settings.data and not bench.data.was_read) or settings.simulate:
+            section = "data" if is_unread else "simulate"
             raise self.experiment.error(section, f"{reason}. Remove this section.")
         if not table.is_default(settings.backend):
             raise self.experiment.error("backend", f"{reason}. Give it to simulate there.")
@@ -137,20 +159,6 @@ class CircuitModel:
         with self.experiment.document.blame("simulate"):
             bench.price(run({}))
         return None
-
-
-class _CircuitCounters(Counters):
-    """Counts a circuit's runs. A function may build on its circuit between them."""
-
-    def observe(self, batch: EvalBatch, run: CircuitRun) -> None:
-        if self._devices.mapping.needs_guide:
-            parts = mapper.of(run.network).outline()
-            if not self._guide or mapper.of(self._guide.network).outline() != parts:
-                self._guide = run
-        self.require_fit(run.network)
-        with self._progress.timing("cost"):
-            for name in self.uncounted:
-                self._add(name, run, threads=1, samples=batch.samples)
 
 
 def _classify(
@@ -197,26 +205,3 @@ def _batches(network: Circuit, data: Arrays) -> Iterator[tuple[int, dict[str, Ar
         size = len(data)  # so that each sample starts from the weights of the one before
     for first in range(0, len(data), size):
         yield first, {name: array[first : first + size].swapaxes(0, 1) for name, array in arrays.items()}
-
-
-def _structure(network: Circuit) -> CircuitResult:
-    models = {population.name: population.model for population in network.populations}
-    return CircuitResult(
-        dt=network.dt,
-        populations=[
-            CircuitPopulation(name=name, model=models.get(name), size=source.size)
-            for name, source in network.sources.items()
-        ],
-        projections=[
-            CircuitProjection(
-                name=projection.name,
-                source=projection.source,
-                target=projection.target,
-                synapses=projection.wiring.synapses,
-                longest_delay=projection.longest_delay,
-                rule=projection.plasticity.rule if projection.plasticity else None,
-                limited=bool(projection.plasticity and projection.plasticity.limited),
-            )
-            for projection in network.projections
-        ],
-    )

@@ -101,7 +101,7 @@ class ConvertedModel:
         drawn = self.run_batches(self.network, observe, "Simulating and pricing", progress)
         inputs = self.inputs
         parts = {
-            "conversion": self._conversion(),
+            "conversion": conversion_of(self.network, inputs.source.parameters),
             "training": inputs.trained.summary if inputs.trained else None,
             "baseline_model": inputs.baseline.title if inputs.baseline else None,
             "generation": None,  # a language model's section takes this place
@@ -163,15 +163,16 @@ class ConvertedModel:
                 with devices.experiment.document.blame("baselines", index):
                     measured.require_alike(self.network.on_gpu, lengths, baseline, runtime)
 
-    def _conversion(self) -> ConversionResult:
-        network = self.network
-        return ConversionResult(
-            **(asdict(network.conversion) if network.conversion else {}),
-            parameters=self.inputs.source.parameters,
-            max_tokens=network.max_tokens,
-            steps=network.steps,
-            ticks=code_ticks(network),
-        )
+
+def conversion_of(network: Pipeline, parameters: int | None) -> ConversionResult:
+    """Describe how a network was converted from a source of so many parameters."""
+    return ConversionResult(
+        **(asdict(network.conversion) if network.conversion else {}),
+        parameters=parameters,
+        max_tokens=network.max_tokens,
+        steps=network.steps,
+        ticks=code_ticks(network),
+    )
 
 
 def code_ticks(network: Pipeline) -> CodeTicks:

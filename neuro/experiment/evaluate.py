@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from neuro.engine.circuit.result import CircuitRun
 from neuro.engine.run import PipelineRun
 from neuro.experiment.models.spec import ModelSpec
+from neuro.experiment.sections.parts import Runs
 from neuro.experiment.sections.section import EvalBatch, Section
 from neuro.network.arrays import Array
 from neuro.progress import Progress
@@ -31,10 +32,11 @@ class Evaluation:
         spec: The model's section of the experiment, with any description filled in.
         parts: The fields of the result that the model fills in itself, under the result's names.
         drawn: The run whose spikes the report draws.
-        images: The pictures that a circuit's function reported, by title.
+        images: The pictures that the model's function reported, by title.
         revision: The commit that a downloaded model's files came from.
         unused: The sections of the experiment that played no part.
         sections: The sections of the result that watched the runs, by name.
+        other_runs: The runs of each further network that a function priced, by its title.
     """
 
     spec: ModelSpec
@@ -44,6 +46,7 @@ class Evaluation:
     revision: str | None = None
     unused: tuple[str, ...] = ()
     sections: Mapping[str, Section[Any]] = field(default_factory=dict)
+    other_runs: Mapping[str, Runs] = field(default_factory=dict)
 
 
 class Evaluable(Protocol):

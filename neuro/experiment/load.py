@@ -26,7 +26,7 @@ def load(experiment: Experiment, progress: Progress) -> Inputs | CircuitModel | 
     if experiment.settings.sketch:
         return SketchInputs(experiment, spec, _load_sibling(experiment, progress))
     if spec.is_circuit:
-        return CircuitModel(experiment, spec, _read_spikes(experiment))
+        return CircuitModel.of(experiment, spec)
     datasets = read_datasets(experiment, spec)
     baseline = ModelSpec.of(experiment, "baseline_model") if experiment.settings.baseline_model else None
     with progress.timing("convert"), progress.step("Loading the model"):
@@ -110,14 +110,3 @@ def _read_ratings(experiment: Experiment) -> Datasets:
         training, scored = ratings.split(ratings.read(path, spec, given), spec, path, given)
     spread = np.linspace(0, len(training) - 1, min(_RATINGS_TO_CALIBRATE_ON, len(training)), dtype=np.int64)
     return Datasets(scored, training.take(spread), training)
-
-
-def _read_spikes(experiment: Experiment) -> data.Arrays | None:
-    """Read a circuit's data, if it has any, and refuse the sections that only a converted model follows."""
-    for section in filter(experiment.section, ("baseline_model", "adapt", "retrieval", "stream")):
-        raise experiment.error(section, f"{section} goes with a model that is to be converted. Remove it.")
-    spikes = data.read_section(experiment, "data") if experiment.settings.data else None
-    if spikes is None or isinstance(spikes, data.Arrays):
-        return spikes
-    problem = "this network takes spikes, not text or images. Give an .npz of [samples, ticks, neurons]."
-    raise experiment.error("data.path", problem)

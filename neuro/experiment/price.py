@@ -12,6 +12,7 @@ from neuro.experiment.counters import DeviceCounts
 from neuro.experiment.evaluate import Evaluation
 from neuro.experiment.pricing.baselines import comparison
 from neuro.experiment.schema import Variation
+from neuro.experiment.sections.parts import priced_parts
 from neuro.result.result import FORMAT, Provenance, Result
 
 _PACKAGES = ("neuro-sim", "numpy", "numba", "torch", "transformers")
@@ -26,6 +27,8 @@ def price(evaluation: Evaluation, counts: DeviceCounts, seconds: Mapping[str, fl
     finished = {name: section.finish(devices) for name, section in evaluation.sections.items()}
     int8_quality: Any = finished.pop("control", None)
     parts: dict[str, Any] = evaluation.parts | finished
+    if evaluation.other_runs:
+        parts["parts"] = priced_parts(evaluation.other_runs, devices)
     if not counts.source:
         is_asked = "baselines" in settings.model_fields_set
         parts["baselines_left_out"] = list(devices.baselines) if is_asked else []

@@ -90,8 +90,8 @@ class GraphAggregation(nn.Module):
         """Round each weight to a mantissa, under an exponent that suits the largest weight into its node."""
         targets, weights, steps = self.ends[1], self.weights.float(), 2 ** (MANTISSA_BITS - 1)
         largest = weights.new_zeros(self.nodes).scatter_reduce(0, targets, weights, "amax")
-        step = (torch.exp2(largest.frexp().exponent.float()) / steps).clamp(min=WEIGHT_UNIT)[targets]
-        return (weights / step).round().clamp(max=steps - 1) * step
+        step = (torch.exp2(torch.frexp(largest)[1].float()) / steps).clamp(min=WEIGHT_UNIT)[targets]
+        return torch.round(weights / step).clamp(max=steps - 1).mul(step)
 
     def extra_repr(self) -> str:
         return f"nodes={self.nodes}, edges={len(self.weights)}"
@@ -99,7 +99,7 @@ class GraphAggregation(nn.Module):
 
 def _checked(edges: Any, nodes: int) -> Tensor:
     try:
-        ends: Tensor = torch.as_tensor(edges).cpu()
+        ends = torch.as_tensor(edges).cpu()
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"edges must be an array of [2, edges], not a {type(edges).__name__}.") from None
     if ends.ndim != 2 or len(ends) != 2:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from neuro.report.greedy import greedy_note
-from neuro.report.summary import contests, gpu_name, on_gpus
+from neuro.report.summary import COST_TITLES, contests, gpu_name, on_gpus
 from neuro.report.table import Table
 from neuro.result.costs import ChipResult, Costs, Span
 from neuro.result.network import AnalogQuality, Curve, QualityResult
@@ -121,6 +121,25 @@ def adaptation_table(adaptation: AdaptationResult, result: Result) -> Table:
         rows.append([title, _joules(encoder), *learning])
     header = ["For one sample on", "Encoder", "Read-out that learns", "Its updates alone", "Its time"]
     return Table(header, rows)
+
+
+def reported_tables(result: Result) -> list[Table]:
+    return [Table(each.header, each.rows, each.title, each.note) for each in result.tables]
+
+
+def part_tables(result: Result) -> Iterator[Table]:
+    """Tabulate what one sample costs each further network, on each device."""
+    for title, part in result.parts.items():
+        learns, rows = any(chip.updates_j for chip in part.hardware.values()), []
+        for name, chip in part.hardware.items():
+            device = f"{result.hardware[name].title} × {chip.chips}"
+            rows.append([device, *_alone(chip), *[si(chip.updates_j, "J")] * learns])
+        rows += [[gpu_name(result.baselines[name], 1), *_alone(gpu)] for name, gpu in part.baselines.items()]
+        yield Table([title, *COST_TITLES[:2], *["Its updates alone"] * learns], rows)
+
+
+def _alone(costs: Costs) -> tuple[str, str]:
+    return with_span(costs.energy, "J"), with_span(costs.latency, "s")
 
 
 def retrieval_tables(retrieval: RetrievalResult, result: Result) -> list[Table]:

@@ -37,8 +37,11 @@ def size(result: Result) -> str:
 def headlines(result: Result) -> Iterator[Headline]:
     """Yield the figures of quality that a result has, and then those of activity."""
     quality, activity = result.quality, result.activity
-    for reported in result.scores:
-        yield Headline(reported.metric, wording.circuit_score(reported.metric, reported.value), reported.note)
+    over_seeds = (result.repeats and result.repeats.scores) or {}
+    for metric, value, note in ((each.metric, each.value, each.note) for each in result.scores):
+        spread = over_seeds.get(metric)
+        figures = (spread.mean, spread.deviation) if spread else (value, None)
+        yield Headline(metric, wording.reported_score(metric, *figures), note)
     if quality.metric and quality.spiking is not None and not result.scores:
         note = wording.plural(quality.samples, "sample")
         if result.source_score is not None:

@@ -35,7 +35,7 @@ from neuro.result.sweeps import Series, as_text
 from neuro.result.verdict import generation_verdict
 from neuro.wording import plural, printable, si
 
-_MAX_ROWS, _MAX_REASONS, _MAX_CAUTIONS = 24, 5, 5  # in the summary of a sweep
+_MAX_ROWS, _MAX_REASONS, _MAX_CAUTIONS = 24, 5, 5  # in a summary
 
 
 class Terminal:
@@ -88,7 +88,10 @@ def show(result: Result, folder: Path) -> None:
 
 def _details(result: Result) -> Iterator[Table | str]:
     """Yield the tables and paragraphs between the headlines and the cautions."""
+    for table in sections.reported_tables(result):
+        yield from (table.title, table._replace(rows=table.rows[:_MAX_ROWS]))
     yield from summary.cost_tables(result)
+    yield from sections.part_tables(result)
     if result.repeats:
         yield summary.repeats_table(result, result.repeats)
         yield summary.first_seed(result.repeats)

@@ -5,7 +5,7 @@ from statistics import median
 
 from neuro.result.network import ActivityResult, CircuitResult, ConversionResult
 from neuro.result.result import Result
-from neuro.wording import percent, plural, small_percent
+from neuro.wording import factor, percent, plural, small_percent
 
 DISTURBED = "Some batch took over twice as long as a larger one. Measure again on an idle machine."
 
@@ -18,9 +18,17 @@ _FEW_SYNOPS_PER_NEURON = 1.0
 def cautions(result: Result) -> list[str]:
     """Return a sentence for each doubt that a result's figures raise."""
     if result.circuit:
-        return list(_of_circuit(result, result.circuit))
+        return [*_of_circuit(result, result.circuit), *_of_parts(result)]
     assert result.conversion
-    return list(_of_converted(result, result.conversion))
+    return [*_of_converted(result, result.conversion), *_of_parts(result)]
+
+
+def _of_parts(result: Result) -> Iterator[str]:
+    """Yield a caution for each further network that takes more energy than the one in the verdict."""
+    name, chip = next(iter(result.hardware.items()))
+    for title, part in result.parts.items():
+        if chip.energy_j and (times := (part.hardware[name].energy_j or 0) / chip.energy_j) > 1:
+            yield f"The verdict leaves out “{title}”, which takes {factor(times)} times as much energy on {chip.title}."
 
 
 def _of_circuit(result: Result, circuit: CircuitResult) -> Iterator[str]:

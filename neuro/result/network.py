@@ -35,7 +35,7 @@ class QualityResult(Record):
 
     @model_serializer(mode="wrap")
     def _in_stored_order(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        """A circuit has no task, and format 1 puts its own scores before those that need a source."""
+        """Without a task, as for a circuit, format 1 puts the scores that need a source last."""
         keys = serialise(self)
         return keys if self.task else {key: keys[key] for key in _CIRCUIT_QUALITY_KEYS if key in keys} | keys
 
@@ -191,15 +191,24 @@ class CircuitResult(Record):
 
 
 class ReportedScore(Record):
-    """A figure that a circuit's experiment reported."""
+    """A figure that an experiment's function reported."""
 
     metric: str = Field(description="Name of the figure.")
     value: float = Field(description="Value of the figure. An accuracy or a success is a share of 1.")
     note: str = Field(description="Remark to show beside the value.")
 
 
+class ReportedTable(Record):
+    """Rows of text that an experiment's function reported."""
+
+    title: str = Field(description="Title of the table.")
+    header: list[str] = Field(description="Names of the columns.")
+    rows: list[list[str]] = Field(description="Cells of each row.")
+    note: str = Field(description="Remark to show under the table.")
+
+
 class Curve(Record):
-    """Named lines over one axis, as a circuit's experiment reported them."""
+    """Named lines over one axis, as an experiment's function reported them."""
 
     title: str = Field(description="Title of the figure.")
     x_label: str = Field(description="Label of the horizontal axis.")

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field
 
-from neuro.result.record import Record
+from neuro.result.record import Record, optional
 
 
 class Spread(Record):
@@ -32,3 +32,4 @@ class RepeatsResult(Record):
 
     seeds: list[int] = Field(description="The seeds, in the order of each figure's values.")
     hardware: dict[str, dict[str, Spread]] = Field(description="On each chip, the figures of sweep.csv.")
+    scores: dict[str, Spread] | None = optional("Figures that the model's function reported, by name.")

@@ -9,6 +9,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from neuro.files.document import Format
 from neuro.files.unicode import valid
 from neuro.result import costs, network
+from neuro.result.parts import PartResult
 from neuro.result.record import Record, optional
 from neuro.result.repeats import RepeatsResult
 from neuro.result.sections import AdaptationResult, GenerationResult, RetrievalResult, TrainingResult
@@ -69,9 +70,10 @@ class Result(Record):
     sketch: network.SketchResult | None = optional("Present if the model was sketched, and not simulated.")
     quality: network.QualityResult = Field(description="How well the network answers.")
     scores: list[network.ReportedScore] = optional(
-        "Figures that a circuit's experiment reported, in order.", []
+        "Figures that the model's function reported, in order.", []
     )
-    curves: list[network.Curve] = optional("Curves that a circuit's experiment reported.", [])
+    curves: list[network.Curve] = optional("Curves that the model's function reported.", [])
+    tables: list[network.ReportedTable] = optional("Tables that the model's function reported.", [])
     activity: network.ActivityResult = Field(description="Counts of spikes and operations.")
     neurobench: network.NeuroBenchResult | None = optional("NeuroBench's metrics. A sketch has none.")
     circuit: network.CircuitResult | None = optional("A circuit's structure. A converted model has none.")
@@ -86,6 +88,9 @@ class Result(Record):
     generation: GenerationResult | None = optional("A language model's costs of writing text.", null=True)
     training: TrainingResult | None = optional("How the model was trained, if the experiment trained it.")
     baseline_model: str | None = optional("Name of the model that the baselines run, if it is another.")
+    parts: dict[str, PartResult] = optional(
+        "Further networks that the model's function priced, by title.", {}
+    )
     adaptation: AdaptationResult | None = optional("Learning on the chip, if the experiment has `adapt`.")
     retrieval: RetrievalResult | None = optional("Search among binary codes, if the experiment asks for it.")
     stream: StreamResult | None = optional("A second of sound in real time, if the experiment has `stream`.")

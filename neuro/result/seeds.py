@@ -25,6 +25,7 @@ def with_repeats(seeds: Sequence[Result]) -> Result:
         hardware={
             name: spreads([each.hardware[name].figures for each in summaries]) for name in first.hardware
         },
+        scores=spreads([{score.metric: score.value for score in result.scores} for result in seeds]) or None,
     )
     return first.model_copy(update={"repeats": repeats, "cautions": mean_of(summaries).cautions})
 

@@ -41,6 +41,8 @@ class _ResultTotals(Result):
     baselines: dict[str, _BaselineTotals]  # type: ignore[assignment]
     control: Any = _UNREAD
     training: Any = _UNREAD
+    tables: Any = _UNREAD
+    parts: Any = _UNREAD
     adaptation: Any = _UNREAD
     retrieval: Any = _UNREAD
     stream: Any = _UNREAD

@@ -9,7 +9,7 @@ from neuro.result.network import CircuitResult, QualityResult
 from neuro.result.result import DATA_METRICS, AttentionShares, Result, WorkShares
 from neuro.result.sections import GenerationCosts, GenerationResult
 from neuro.result.stream import StreamResult
-from neuro.wording import circuit_score, duration, factor, hertz, listed, plural, score, with_span
+from neuro.wording import duration, factor, hertz, listed, plural, reported_score, score, with_span
 
 # The features that a chip may be assumed to have, as a sentence names them.
 FEATURES = {
@@ -62,7 +62,11 @@ def _share(by_layer: Mapping[str, float], names: set[str]) -> float:
 def _verdict(result: Result) -> str:
     """Return a converted model's verdict, which is about the first chip and the first baseline."""
     chip = result.first_chip
-    quality = _quality(chip.quality or result.quality)
+    if result.scores:
+        main = result.scores[0]
+        quality = f"at a score of {reported_score(main.metric, main.value)} ({main.metric})"
+    else:
+        quality = _quality(chip.quality or result.quality)
     if quality and chip.quality:
         quality += f" on analog tiles after {duration(chip.quality.age_s)}"
     rests_on = basis(chip, quality, is_sketch=bool(result.sketch))
@@ -94,7 +98,7 @@ def _circuit_verdict(result: Result, circuit: CircuitResult) -> str:
     chip, activity = result.first_chip, result.activity
     if result.scores:
         main = result.scores[0]
-        finding = f"scores {circuit_score(main.metric, main.value)} ({result.quality.metric})"
+        finding = f"scores {reported_score(main.metric, main.value)} ({result.quality.metric})"
     else:
         finding = f"fires at {hertz(circuit.firing_rate(activity))}"
     ticks = plural(round(result.time_steps), "tick")

@@ -20,7 +20,7 @@ from neuro.engine.pipeline.counting import counted
 from neuro.engine.run import PipelineRun
 from neuro.network.arrays import Array
 from neuro.network.pipeline.host import Tokens
-from neuro.network.pipeline.parts import Dense, Direct, Edges, Population, Projection, Signal
+from neuro.network.pipeline.parts import Dense, Direct, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.state import Lifetime
 from neuro.network.pipeline.tokens import Band, Takes, TokenAxis, Window
@@ -125,8 +125,6 @@ class Pass:
 
     def _carried(self, projection: Projection) -> Any:
         sent = self.levels[projection.source]
-        if isinstance(projection, Edges):
-            return _over_edges(sent, projection.adjacency.ends, projection.adjacency.weights)
         if projection.reach.streams:  # to the one token that sums them
             return sent.sum(axis=1, keepdims=True, dtype=np.int64)
         if isinstance(projection.reach, Window):
@@ -136,12 +134,13 @@ class Pass:
         return sent
 
     def _arrive(self, projection: Projection) -> Any:
-        network, name, sent = self.network, projection.target, self._carried(projection)
+        network, name = self.network, projection.target
+        if projection is (edges := network.edges.get(name)):
+            return _over_edges(self.levels[edges.source], edges.adjacency.ends, edges.adjacency.weights)
+        sent = self._carried(projection)
         takes = network[name].tokens.takes
         if isinstance(projection, Direct):
             return projection.reduce(sent)
-        if isinstance(projection, Edges):
-            return sent
         size = bytes_for(network.code(projection.source).limit)
         if written := network.written.get(name):
             held, sizes = (

@@ -1,17 +1,21 @@
 """Lists what a call of a spiking model does. That is far cheaper than a trace, and shows when one is due."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from neuro.conversion.calls import Call
+from neuro.conversion.capture.watched import leaves
 from neuro.conversion.capture.watched.stepping import Stepped
 from neuro.conversion.isolation import OperatorMode
 from neuro.conversion.rules.custom import operator_name
 from neuro.conversion.rules.view import compact
+from neuro.layers.recurrence import GatedScan
 
 
 class Transcript(NamedTuple):
@@ -37,7 +41,8 @@ class Transcript(NamedTuple):
 
 def transcribe(stepped: Stepped, call: Call) -> Transcript | None:
     """The transcript of a call, or None if the model cannot take it."""
-    with _Listener(call) as listener:
+    scans = (module for module in stepped.model.modules() if isinstance(module, GatedScan))
+    with _Listener(call) as listener, leaves.diverted(scans, listener.whole):
         return listener.transcript if stepped.can_run(call) else None
 
 
@@ -46,6 +51,14 @@ class _Listener(OperatorMode):
         super().__init__()
         self.transcript = Transcript([], [], [])
         self._from_input = WeakSet(x.untyped_storage() for x in call.tensors.values())
+
+    def whole(self, module: nn.Module, run: Callable[[], Any], *_: Any) -> Any:
+        """Note a module as one operator. Its own would come once for each token, and differ at any length."""
+        with _disable_current_modes():
+            result = run()
+        self.transcript.operators.append(id(module))
+        self._from_input.add(result.untyped_storage())
+        return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operands, result = tree_leaves((args, kwargs)), func(*args, **kwargs or {})

@@ -23,7 +23,7 @@ from neuro.cost.tables import TableBytes
 from neuro.cost.traffic import Fanout, LayerTraffic, PipelineTraffic, TokenJobs, TokenMessages, Totals, When
 from neuro.network.arrays import Array
 from neuro.network.pipeline.codes import Code, Spike
-from neuro.network.pipeline.parts import Dense, Edges, OuterFactor, Population, Projection, Synaptic, Write
+from neuro.network.pipeline.parts import Dense, Edges, OuterFactor, Population, Projection, Write
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import Window, offsets
 
@@ -94,6 +94,7 @@ class _LayerCounter:
         self.working = self._by_slice(*self.timetable.working(population)) * self.awake[:, np.newaxis]
         if self.name in self.network.clustered:
             self.working = _woken_by_slice(layout, population, work)
+        self.edges = self.network.edges.get(self.name)
         self.attention = AttentionSynapses(population, self.tiling, work)
         self.totals: Totals = defaultdict(float)
         self.jobs: list[TokenJobs] = []
@@ -112,9 +113,9 @@ class _LayerCounter:
                 continue
             self.weight = self.work.weight(self.timetable.carried(projection))
             self._buffer(projection)
-            if isinstance(projection, Edges):
+            if projection is self.edges:
                 self._spikes(projection, None)
-                self._edges(projection)
+                self._over_edges(self.edges)
             elif projection is network.synapses(self.name):
                 skipped = messages_only and self.name in network.fixed
                 self._spikes(projection, None if skipped else self._synapses(projection))
@@ -183,8 +184,8 @@ class _LayerCounter:
             events = self._events(projection, senders)
         if not (as_if_awake or projection.reach.resends):
             events = _only(self.work.arriving(projection), events)
-        if isinstance(projection, Edges):  # a node's spikes go to the part that has the edges which leave it
-            nodes, parts = np.arange(projection.adjacency.nodes), np.arange(self.tiling.parts)
+        if projection is self.edges:  # a node's spikes go to the part that has the edges which leave it
+            nodes, parts = np.arange(self.edges.adjacency.nodes), np.arange(self.tiling.parts)
             by_part = Moves(nodes, self.tiling.part(nodes), len(nodes), 1).fold(events, self.population.steps)
             return senders.fanout.repeated(0 * parts, parts), when, by_part
         if not self.on_chip.is_wide(projection):
@@ -201,7 +202,8 @@ class _LayerCounter:
         network, work, code = self.network, self.work, self.network.code(projection.source)
         made = network[projection.source.population].rows(self.timetable.lengths)
         rows = int((made if each_once else self.timetable.carried(projection)).sum())
-        skips_zeros = isinstance(projection, Synaptic | OuterFactor) or isinstance(code, Spike)
+        meets_synapses = projection in (network.synapses(self.name), *network.factors(self.name))
+        skips_zeros = meets_synapses or isinstance(code, Spike)
         if projection.notice or not skips_zeros:  # a router's choice comes whenever the layer wakes
             return np.tile(senders.sizes, (rows, 1, 1))
         if work.expected:
@@ -270,7 +272,7 @@ class _LayerCounter:
             self._count("index_byte", self._index_bits(spikes, operations) / 8)
         return spikes
 
-    def _edges(self, projection: Edges) -> None:
+    def _over_edges(self, projection: Edges) -> None:
         """Count a graph's synapses. In a node's slot, each core reads its edges into that node.
 
         It also reads their sources' levels, which it holds, and passes any spikes through the edges.

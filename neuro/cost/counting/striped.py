@@ -138,10 +138,10 @@ class _BlockCounter:
         gathering, arriving = self._gathering(), [*self._broadcasts()]
         feeds = (feed for feed in network.feeds if feed.target == self.name)
         stages = [self._transfer(feed.rounding == "spikes", self.tokens) for feed in feeds]
-        if projection:
-            arriving += [
-                self._edges(projection) if isinstance(projection, Edges) else self._spikes(projection)
-            ]
+        if edges := network.edges.get(self.name):
+            arriving.append(self._over_edges(edges))
+        elif projection:
+            arriving.append(self._spikes(projection))
         stages += [_at_once(arriving)] if arriving else []
         stages += [self._partial_sums()] if projection and self.layout.rows > 1 else []
         stages += self._program()
@@ -270,7 +270,7 @@ class _BlockCounter:
         self._count("message", words.sum(axis=1) * receivers)
         return Stage(jobs | {"receive": words.max(axis=1)}, spikes=words)
 
-    def _spikes(self, projection: Dense | Written | Accumulated) -> Stage:
+    def _spikes(self, projection: Synaptic) -> Stage:
         layout, network, code = self.layout, self.network, self.network.code(projection.source)
         dense = network.fixed.get(self.name)
         inputs, spikes, synops, read, index = self._through(projection)
@@ -298,7 +298,7 @@ class _BlockCounter:
         }
         return self._along_rows(jobs, bits, receivers)
 
-    def _edges(self, projection: Edges) -> Stage:
+    def _over_edges(self, projection: Edges) -> Stage:
         """Count a graph's synapses. Its nodes are dealt out to the rows, whose cores hold their levels.
 
         For a block of nodes, each row reads its edges into them, and sends those along itself. Its cores then
@@ -347,7 +347,7 @@ class _BlockCounter:
             return np.asarray(np.add.reduceat(stop - first, starts) // self.population.steps)
         return np.asarray(np.maximum.reduceat(stop, starts) - np.minimum.reduceat(first, starts))
 
-    def _through(self, projection: Dense | Written | Accumulated) -> _Synapses:
+    def _through(self, projection: Synaptic) -> _Synapses:
         match projection:
             case Dense() if self.name in self.network.clustered:
                 return self._clusters(projection)
@@ -355,7 +355,7 @@ class _BlockCounter:
                 return self._fixed(projection)
             case Written():
                 return self._written(projection)
-        return self._accumulated(projection)
+        return self._accumulated(self.network.accumulated[self.name])
 
     def _accumulated(self, projection: Accumulated) -> _Synapses:
         """All of Kᵀ V is read once for each block and text. Every row of cores is taken to do alike."""

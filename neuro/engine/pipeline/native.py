@@ -23,7 +23,7 @@ from neuro.engine.threads import MapFunction, parallel_map, together
 from neuro.network.arrays import Array
 from neuro.network.formats.packing import is_ternary
 from neuro.network.pipeline.host import Tokens
-from neuro.network.pipeline.parts import Dense, Direct, Edges, Population, Projection, Signal
+from neuro.network.pipeline.parts import Dense, Direct, Population, Projection, Signal
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import offsets
@@ -344,8 +344,8 @@ def _sent(batch: ForwardBatch, projection: Projection) -> Array:
     levels, timetable = batch.levels[projection.source], batch.timetable
     if projection is batch.network.running_sums.get(projection.target):
         return through_running_sum(projection.target, timetable, batch.levels, batch.memory)[0]
-    if isinstance(projection, Edges):
-        return projection.adjacency.sums(levels, batch.network.steps)
+    if projection is (edges := batch.network.edges.get(projection.target)):
+        return edges.adjacency.sums(levels, batch.network.steps)
     if projection.reach.streams:  # to the one token that sums them
         steps = batch.network.steps
         by_token = levels.reshape(len(levels) // steps, -1)

@@ -156,7 +156,7 @@ class _Sample:
             return
         if projection is self.network.synapses(projection.target):
             self._count_spikes(projection, events, place, tick)
-        if isinstance(projection, Edges):
+        if projection is self.network.edges.get(projection.target):
             self.written[projection.target].append(events)
             return
         if (projection.target, token) in self.asleep:

@@ -53,10 +53,7 @@ class Arrays:
         require_room(f"The samples of {path}", size, remedy)
         arrays = {name: np.ascontiguousarray(_read_array(path, name, spec.limit)) for name in stored}
         labels = arrays.pop(label, None)
-        for name, array in arrays.items():
-            if array.dtype.kind not in "biuf" or np.isnan(array.min(initial=0)):
-                raise InputError(f"{path}: {name} must hold numbers, and no NaN. Correct it.")
-            arrays[name] = array.astype(array.dtype.newbyteorder("="), copy=False)
+        arrays = {name: _numbers(path, name, array) for name, array in arrays.items()}
         if not arrays:
             raise InputError(f"{path} holds labels only. Add the model's inputs.")
 
@@ -97,6 +94,22 @@ def _as_text(labels: Array) -> Iterator[str]:
     elif labels.dtype.kind == "b" and labels.size > len(labels):
         labels = labels.astype(np.uint8)
     return (" ".join(map(str, row.tolist())) for row in labels.reshape(len(labels), -1))
+
+
+def named(path: Path, names: Sequence[str]) -> list[Array]:
+    """Read some arrays of numbers from a file whole, whatever their shapes."""
+    stored = _headers(path)
+    for name in (name for name in names if name not in stored):
+        raise InputError(f"{path} has no array {name!r}. {suggestion(name, stored)}")
+    require_room(f"The arrays of {path}", sum(stored[name].nbytes(None) for name in names), "Give fewer.")
+    return [_numbers(path, name, _read_array(path, name, None)) for name in names]
+
+
+def _numbers(path: Path, name: str, array: Array) -> Array:
+    """An array in this machine's byte order, if it holds only numbers."""
+    if array.dtype.kind not in "biuf" or np.isnan(array.min(initial=0)):
+        raise InputError(f"{path}: {name} must hold numbers, and no NaN. Correct it.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def batch_for(network: Network, path: Path) -> Any:

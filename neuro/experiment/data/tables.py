@@ -104,7 +104,7 @@ def suffix_of(path: Path) -> str:
 
 def read_lines(path: Path, spec: Data) -> delimited.Lines:
     """A file's lines, numbered from 1. Byte-order marks that joining files has left are removed."""
-    return enumerate((line.lstrip("\ufeff") for line in text.split_lines(_pieces(path, spec), path)), 1)
+    return enumerate((line.lstrip("\ufeff") for line in text.split_lines(read_text(path, spec), path)), 1)
 
 
 def read(
@@ -117,7 +117,7 @@ def read(
     if suffix == ".parquet":
         return of_records(str(path), "row", *records.of_parquet(path), names=names, is_typed=True)
     if suffix in JSON_SUFFIXES:
-        unit, objects, lists = records.of_json(path, _pieces(path, spec))
+        unit, objects, lists = records.of_json(path, read_text(path, spec))
         if lists is None:
             return of_records(str(path), unit, objects, {}, names=names)
         (top, rows), delimiter = _peek(lists, TOP_ROWS), None
@@ -187,7 +187,8 @@ def of_records(
     return DataTable(name, unit, header, first[0][0] if first else 1, rows(), class_names, is_typed)
 
 
-def _pieces(path: Path, spec: Data) -> Iterator[str]:
+def read_text(path: Path, spec: Data) -> Iterator[str]:
+    """A file's text in short pieces, in the encoding that its section of the experiment names."""
     return text.read_pieces(path, spec.encoding or "utf-8", _REMEDY)
 
 

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,13 +51,23 @@ def with_imports(file: Path) -> list[Path]:
     """List a Python file, and all that it imports from its own folder."""
     paths = [file]
     for each in paths:
-        for node in ast.walk(parsed(each)):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for name in [node.module] if isinstance(node, ast.ImportFrom) and node.module else names:
-                top = name.partition(".")[0]
-                modules = [*file.parent.glob(f"{top}.py"), *sorted((file.parent / top).rglob("*.py"))]
-                paths += [module for module in modules if module not in paths]
+        for top in _imported(each):
+            modules = [*file.parent.glob(f"{top}.py"), *sorted((file.parent / top).rglob("*.py"))]
+            paths += [module for module in modules if module not in paths]
     return paths
+
+
+def imports(file: Path, package: str) -> bool:
+    """True if a Python file imports a package, itself or through a file in its own folder."""
+    return any(package in _imported(each) for each in with_imports(file))
+
+
+def _imported(file: Path) -> Iterator[str]:
+    """Yield the top package of each import in a file."""
+    for node in ast.walk(parsed(file)):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for name in [node.module] if isinstance(node, ast.ImportFrom) and node.module else names:
+            yield name.partition(".")[0]
 
 
 def _forget_outdated(file: Path) -> None:
@@ -78,9 +88,21 @@ def _forget_outdated(file: Path) -> None:
 
 def require_takes(file: Path, function: str, parameters: Collection[str]) -> None:
     """Refuse parameters that a function's source shows it not to take. Calling it checks the rest."""
+    if (named := _arguments(file, function)) is not None:
+        _require_among(parameters, named, ())
+
+
+def may_take(file: Path, function: str, parameter: str) -> bool:
+    """False if a function's source shows that it does not take a parameter."""
+    return (named := _arguments(file, function)) is None or parameter in named
+
+
+def _arguments(file: Path, function: str) -> list[str] | None:
+    """The names of all of a function's parameters, if its source shows them."""
     defined = {node.name: node for node in parsed(file).body if isinstance(node, ast.FunctionDef)}
     if (node := defined.get(function)) and not node.decorator_list and not node.args.kwarg:
-        _require_among(parameters, [argument.arg for argument in node.args.args + node.args.kwonlyargs], ())
+        return [argument.arg for argument in node.args.args + node.args.kwonlyargs]
+    return None
 
 
 def parsed(file: Path) -> ast.Module:

@@ -1,7 +1,8 @@
 """Loads an experiment's model. A loaded `Source` says what it takes, and what it answers in float."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -250,7 +251,8 @@ def load_circuit(spec: ModelSpec, bench: Bench) -> Any:
     with spec.blame("source"):
         if spec.kind == "function":
             offered = {"bench": bench, "seed": bench.seed}
-            return functions.call(*spec.function(), model.parameters or {}, offered)
+            with _seeded(bench.seed) if functions.imports(spec.function()[0], "torch") else nullcontext():
+                return functions.call(*spec.function(), model.parameters or {}, offered)
         if spec.kind == "network":
             return api.load(spec.path("source"))
         if model.dt is None:
@@ -303,6 +305,16 @@ def _hooked(source: Source, spec: ModelSpec, pooling: TokenPooling | None) -> So
     return replace(source, architecture=architecture)
 
 
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed torch for a block, and give it back its own random state afterwards."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
 def _build(
     file: Path, function: str, parameters: dict[str, Any], offered: Mapping[str, Any], seed: int
 ) -> Any:
@@ -310,8 +322,7 @@ def _build(
 
     from neuro.conversion.capture.stablehlo.sources import is_stablehlo, translated
 
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+    with _seeded(seed):
         model = functions.call(file, function, parameters, offered)
     if isinstance(model, Network):
         raise InputError(

@@ -75,6 +75,11 @@ def costs_from(energy: Array, latency: Array) -> Fields:
     }
 
 
+def updates_j(ledger: Ledger) -> float:
+    """Return the energy that a chip's ledger has for learning."""
+    return sum(row.energy_j for row in ledger.rows if row.event in ("weight_update", "trace_update"))
+
+
 def entries_of(ledger: Ledger) -> list[LedgerEntry]:
     return _ENTRIES.validate_python(ledger.rows, from_attributes=True)
 

@@ -14,7 +14,7 @@ from neuro.experiment import data
 from neuro.experiment.data import Dataset, Texts
 from neuro.experiment.data.labels import canonical
 from neuro.experiment.inputs import Inputs, prepared
-from neuro.experiment.pricing.costs import costs_of, entries_of, per_tick, vector_products
+from neuro.experiment.pricing.costs import costs_of, entries_of, per_tick, updates_j, vector_products
 from neuro.experiment.pricing.devices import Devices
 from neuro.experiment.schema import Adapt, Experiment
 from neuro.experiment.sections.section import EvalBatch, Section
@@ -26,7 +26,6 @@ from neuro.training.readout import PlasticReadout
 
 _PIECES = 10  # of each task, after each of which the read-out is scored
 _TYPICAL_SAMPLES = 128
-_LEARNING_EVENTS = ("weight_update", "trace_update")
 
 
 def read_stream(experiment: Experiment, scored: Dataset) -> Texts:
@@ -134,9 +133,8 @@ class Adaptation(Section[PipelineRun]):
 
     def _on_chip(self, description: Chip) -> AdaptationCosts:
         ledger = per_tick(self._runs, description)
-        updates = sum(row.energy_j for row in ledger.rows if row.event in _LEARNING_EVENTS)
         return AdaptationCosts(
-            **costs_of(ledger), updates_j=updates, cores=ledger.cores, ledger=entries_of(ledger)
+            **costs_of(ledger), updates_j=updates_j(ledger), cores=ledger.cores, ledger=entries_of(ledger)
         )
 
     def _on_gpu(self, description: Gpu) -> AdaptationCosts:

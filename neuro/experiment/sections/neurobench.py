@@ -18,7 +18,7 @@ from neuro.network.circuit.circuit import Circuit
 from neuro.network.circuit.synapses import Synapses
 from neuro.network.pipeline.codes import Graded
 from neuro.network.pipeline.host import Features
-from neuro.network.pipeline.parts import Accumulated, Dense, Edges, Signal, Synaptic
+from neuro.network.pipeline.parts import Accumulated, Dense, Signal, Synaptic
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.result.network import NeuroBenchResult, OperationCounts
@@ -75,7 +75,7 @@ class PipelineNeuroBench(NeuroBench[PipelineRun]):
             self._outputs[name] += int(in_use[rows].sum()) * code.ticks
         for name, synapses in network.synaptic.items():
             code, counts = network.code(synapses.source), run.activity.layers[name]
-            totals = self._fixed if isinstance(synapses, Dense | Edges) else self._attention
+            totals = self._fixed if name in network.fixed or name in network.edges else self._attention
             totals[MACS if isinstance(code, Graded) else ACS] += counts.synops
             totals[DENSE] += _synapses_met(synapses, timetable) * code.ticks
 
@@ -123,15 +123,16 @@ def _synapses_met(projection: Synaptic, timetable: Timetable) -> int:
     source, target = timetable.network[projection.source.population], timetable.network[projection.target]
     if isinstance(projection, Dense):
         return projection.weights.size * len(timetable.places(target))
-    if isinstance(projection, Edges):
-        passes = len(timetable.places(target)) // projection.adjacency.nodes
-        return passes * len(projection.adjacency.weights) * target.size
+    if edges := timetable.network.edges.get(target.name):
+        passes = len(timetable.places(target)) // edges.adjacency.nodes
+        return passes * len(edges.adjacency.weights) * target.size
     if isinstance(projection, Accumulated):
         keys, _ = timetable.network.factors(target.name)
         tokens = int((timetable.carried(keys) + timetable.carried(projection)).sum())
         return tokens * source.size * target.size // projection.heads
-    scores, vectors = (target, source) if projection.holds == "keys" else (source, target)
-    return int(timetable.in_use(scores).sum()) * vectors.size // projection.heads
+    written = timetable.network.written[target.name]
+    scores, vectors = (target, source) if written.holds == "keys" else (source, target)
+    return int(timetable.in_use(scores).sum()) * vectors.size // written.heads
 
 
 def _dense(network: Circuit, projection: Synapses) -> int:

@@ -65,7 +65,7 @@ class Adjacency:
     def sums(self, levels: Array, steps: int) -> Array:
         """What each node receives. The argument and the result have a row for each sample, node and step."""
         by_node = levels.reshape(-1, self.nodes, steps * levels.shape[1])
-        return np.concatenate([self.matrix @ sample for sample in by_node]).reshape(levels.shape)
+        return np.reshape([self.matrix @ sample for sample in by_node], levels.shape)
 
     def sums_by_part(self, counts: Array, steps: int, part: Array, parts: int) -> Array:
         """Sum counts over the edges into each node, apart for each `part` that their sources lie in.
@@ -77,7 +77,7 @@ class Adjacency:
         np.add.at(
             np.moveaxis(sums, (1, 4), (0, 1)), (targets, part[sources]), by_node.swapaxes(0, 1)[sources]
         )
-        return sums.reshape(*counts.shape, parts)
+        return np.reshape(sums, (*counts.shape, parts))
 
     def most_edges(self, parts: int) -> int:
         """The most edges that leave one of so many even runs of nodes."""
@@ -85,4 +85,4 @@ class Adjacency:
 
     @cached_property
     def _edges_before(self) -> Array:
-        return np.asarray(np.append(0, self.fan_out.cumsum()))
+        return np.append(0, self.fan_out.cumsum())

@@ -1,7 +1,7 @@
 """Rules for the modules of `neuro.layers`, which are taken whole since they round as the engine does."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial, wraps
@@ -29,16 +29,22 @@ Around = Callable[[nn.Module, Callable[[], Any], tuple[Any, ...], dict[str, Any]
 
 @contextmanager
 def intercepted(model: nn.Module, around: Around) -> Iterator[None]:
-    """Call `around` where our own `forward` starts in each of a model's modules that is taken whole.
+    """Call `around` where our own `forward` starts in each of a model's modules that is taken whole."""
+    with with_causal_scores(model), diverted(filter(_is_leaf, model.modules()), around):
+        yield
+
+
+@contextmanager
+def diverted(modules: Iterable[nn.Module], around: Around) -> Iterator[None]:
+    """Call `around` where our own `forward` starts in some modules of `neuro.layers`.
 
     What a subclass does around that code is then seen as operators. Other instances run as usual.
     """
     chosen: dict[type, set[int]] = defaultdict(set)
-    for module in filter(_is_leaf, model.modules()):
+    for module in modules:
         chosen[_own_class(module)].add(id(module))
     methods = {kind: _diverted(kind.forward, ids, around) for kind, ids in chosen.items()}  # type: ignore[attr-defined]
     with ExitStack() as undo:
-        undo.enter_context(with_causal_scores(model))
         for kind, method in methods.items():
             undo.enter_context(patch.object(kind, "forward", method))
         yield

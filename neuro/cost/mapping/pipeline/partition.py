@@ -23,7 +23,7 @@ from neuro.cost.mapping.tiling import (
 )
 from neuro.errors import MappingError
 from neuro.network.arrays import Array
-from neuro.network.pipeline.parts import Edges, OuterFactor, Population, Projection
+from neuro.network.pipeline.parts import Population, Projection
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.network.pipeline.timetable import Timetable
 from neuro.network.pipeline.tokens import SAME_TOKEN, Window
@@ -255,7 +255,7 @@ class _Needs:
 
     def axons_out(self, later: Mapping[str, Tiling]) -> _AxonsOut:
         """The pairs of a lane and a core that one neuron reaches in the `later` layers, from their cuts."""
-        total, besides = 0.0, 0
+        total, besides, network = 0.0, 0, self.longest.network
         for projection in self.leaving:
             target, lanes = later[projection.target], self.lanes
             if self.longest.has_halo(projection):
@@ -267,9 +267,9 @@ class _Needs:
                 )  # a slice may start and end within one of the target's parts
             elif projection.enters_rows:
                 total += lanes * len(target.cuts) * min(projection.reach.taps, target.parts)
-            elif isinstance(projection, OuterFactor | Edges):
+            elif projection in (*network.factors(projection.target), network.edges.get(projection.target)):
                 total += target.parts  # a value of Kᵀ V goes to every part, and a node's spike to any
-            elif (picks := self.longest.network.broadcasts.get(projection)) is not None:
+            elif (picks := network.broadcasts.get(projection)) is not None:
                 pairs = len(target.picking(picks, every_part=projection.notice > 0)[0])
                 total += lanes * pairs / self.block.heads / self.block.fan_out
             else:

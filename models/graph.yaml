@@ -1,0 +1,3 @@
+format: 1
+description: A binary graph network that classifies nodes, beside a float one.
+source: graph.py:experiment
