@@ -22,7 +22,7 @@ END, PAD = 0, -1  # END also starts a sentence
 MIN_TOKENS, MAX_TOKENS = 5, 48
 MIN_SENTENCES = 50
 BATCH, STEPS = 32, 2
-KL_WEIGHT = 0.1
+KL_WEIGHT, BAG_WEIGHT, GAIN = 0.1, 1, 1
 SAMPLES = 8
 
 
@@ -66,7 +66,7 @@ def shifted(sentences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def drawn(logits: Tensor) -> tuple[Tensor, Tensor]:
     """Draw bits of ±1 with a straight-through gradient, and give the sum of their KL from the prior."""
-    chances = logits.sigmoid()
+    chances = (logits := GAIN * logits).sigmoid()
     entropy = functional.binary_cross_entropy_with_logits(logits, chances, reduction="none")
     return 2 * (chances + (chances.bernoulli() - chances).detach()) - 1, (math.log(2) - entropy).sum()
 
@@ -98,7 +98,7 @@ def train(
             in_order = surprise(decoder(beside(bits, ids), ids), wanted, mask)
             in_bag = -bag(bits).log_softmax(dim=1).gather(1, wanted)[mask].sum()
             optimiser.zero_grad()
-            ((in_order + in_bag + KL_WEIGHT * kl) / mask.sum()).backward()
+            ((in_order + BAG_WEIGHT * in_bag + KL_WEIGHT * kl) / mask.sum()).backward()
             optimiser.step()
             nats += (in_order + kl).item()
         schedule.step()

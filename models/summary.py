@@ -24,7 +24,7 @@ from neuro import layers
 KEYWORDS = "propose", "introduce", "in this paper"
 MAX_TOKENS, PLACES = 128, 16  # of a sentence, and the bits in each of the two codes for its place
 BATCH, DRAWS, ENTROPY = 32, 16, 0.05
-CHIP_RATE, POINTS, EXAMPLES = 0.1, 8, 4
+CHIP_RATE, POINTS, EXAMPLES = 0.05, 8, 4
 
 
 class Abstracts(NamedTuple):

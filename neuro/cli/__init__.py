@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from neuro.cli import devices, experiments, export
+from neuro.cli import compression, devices, experiments, export
 from neuro.errors import NeuroError, gathered_warnings, naming_files
 
 
@@ -34,6 +34,8 @@ app.command()(experiments.convert)
 app.command()(experiments.init)
 app.command()(export.export)
 app.command()(experiments.generate)
+app.command()(compression.compress)
+app.command()(compression.decompress)
 app.command()(devices.measure)
 app.command()(devices.check_gpu)
 app.command()(export.schema)

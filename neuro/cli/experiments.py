@@ -10,10 +10,19 @@ from typing import Annotated
 
 import typer
 
-from neuro.cli.shared import ExperimentName, Settings, argument, option, parse_settings, read_experiment
+from neuro.cli.shared import (
+    ExperimentName,
+    ModelName,
+    Settings,
+    argument,
+    option,
+    parse_settings,
+    read_experiment,
+)
 from neuro.errors import InputError, gathered_warnings, require_count, require_path
 from neuro.files import bundled
 from neuro.files.atomic import staged
+from neuro.files.guard import require_new
 
 _STARTER_DATA = ("data/reviews.tsv", "data/calibration.tsv")
 
@@ -74,8 +83,7 @@ def init(
     """Write a commented experiment to start from, with its data."""
     target = require_path("the path", target)
     file = target if target.suffix.lower() in (".yaml", ".yml") else target / "experiment.yaml"
-    if os.path.lexists(file):
-        raise InputError(f"{file} already exists. Give another name, or delete it first.")
+    require_new(file)
     original = bundled.find("experiments", "attn")
     with staged(file.parent) as scratch:
         text = original.read_text("utf-8")  # a start should be quick, and suit any model
@@ -89,9 +97,7 @@ def init(
 
 
 def generate(
-    model: Annotated[
-        str, argument("MODEL", "A bundled name such as distilgpt2, a hub name, a folder or a saved network.")
-    ],
+    model: ModelName,
     prompt: Annotated[
         str, argument("PROMPT", "The text to go on from, or a file of sound for a speech model.")
     ],

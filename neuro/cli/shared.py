@@ -23,6 +23,9 @@ def option(metavar: str, words: str) -> Any:
 ExperimentName = Annotated[
     str, argument("EXPERIMENT", "A YAML file, or a bundled name such as attn or stdp.")
 ]
+ModelName = Annotated[
+    str, argument("MODEL", "A bundled name such as distilgpt2, a hub name, a folder or a saved network.")
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a value, as in data.limit=32. Repeatable."),

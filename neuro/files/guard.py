@@ -171,6 +171,20 @@ def _recorded_by(file: Path) -> str | None:
     return None
 
 
+def require_new(file: Path) -> None:
+    """Refuse a place where anything lies already, or that cannot be written."""
+    require_writable(file.parent)
+    if os.path.lexists(file):
+        raise InputError(f"{file} already exists. Give another name, or delete it first.")
+
+
+def write_new(file: Path, content: bytes) -> None:
+    """Write a file whole or not at all, and never in another's place."""
+    with staged(file.parent) as scratch:
+        (scratch / file.name).write_bytes(content)
+        require_new(file)
+
+
 def is_among(file: Path, others: Iterable[Path]) -> bool:
     """Whether one of `others` is the same file as `file`, through any link or spelling."""
     return file.exists() and any(other.exists() and file.samefile(other) for other in others)

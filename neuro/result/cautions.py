@@ -28,7 +28,8 @@ def _of_parts(result: Result) -> Iterator[str]:
     name, chip = next(iter(result.hardware.items()))
     for title, part in result.parts.items():
         if chip.energy_j and (times := (part.hardware[name].energy_j or 0) / chip.energy_j) > 1:
-            yield f"The verdict leaves out “{title}”, which takes {factor(times)} times as much energy on {chip.title}."
+            more = f"{factor(times)} times as much energy on {chip.title}"
+            yield f"The verdict leaves out “{title}”, which takes {more}."
 
 
 def _of_circuit(result: Result, circuit: CircuitResult) -> Iterator[str]:

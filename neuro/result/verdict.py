@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from neuro.errors import is_new_warning
 from neuro.result.cautions import cautions
+from neuro.result.compression import ByteCosts
 from neuro.result.costs import BaselineResult, ChipResult, Contest, Contests, Costs, Span
 from neuro.result.network import CircuitResult, QualityResult
 from neuro.result.result import DATA_METRICS, AttentionShares, Result, WorkShares
@@ -185,7 +186,7 @@ def _cost(chip: str, work: str, costs: Costs) -> str:
     return f"{work} takes {chip} an estimated {energy} and {latency}."
 
 
-def basis(chip: ChipResult | GenerationCosts, quality: str = "", is_sketch: bool = False) -> str:
+def basis(chip: ChipResult | GenerationCosts | ByteCosts, quality: str = "", is_sketch: bool = False) -> str:
     """Say what a chip's figures stand for: how many chips, at what quality, on which assumptions."""
     chips = plural(chip.chips, "chip") + ("" if chip.built else " (a proposal, never built)")
     assumed = f", and assumes {listed([FEATURES[name] for name in chip.assumes])}" if chip.assumes else ""

@@ -66,7 +66,7 @@ def _checked_ids(network: Pipeline, name: str, given: object, new_tokens: int) -
             f"{ids.size} tokens of {name} and {new_tokens} new ones do not fit the network's memory for "
             f"{network.max_tokens}. Ask for fewer, or convert with a larger max_tokens if the model allows."
         )
-    if padding := _padding_ids(network) & {*ids.ravel().tolist()}:
+    if padding := padding_ids(network) & {*ids.ravel().tolist()}:
         raise InputError(f"{name} holds {min(padding)}, which the model reads as padding. Leave it out.")
     return ids.ravel()
 
@@ -92,10 +92,11 @@ def _checked_source(network: Pipeline, given: Any) -> Tokens:
 
 def stop_ids(network: Pipeline, stop: Any) -> set[int]:
     given = list(stop) if isinstance(stop, Iterator | Set) else [] if stop is None else stop
-    return {*to_numpy("stop", given).ravel().tolist(), *_padding_ids(network)}
+    return {*to_numpy("stop", given).ravel().tolist(), *padding_ids(network)}
 
 
-def _padding_ids(network: Pipeline) -> set[int]:
+def padding_ids(network: Pipeline) -> set[int]:
+    """The ids that the model reads as padding."""
     marks = network.signature.padding, network.signature.pad_id
     return {mark.value for mark in marks if mark and mark.argument in network.signature.used}
 
