@@ -1,6 +1,9 @@
 """Bits for each byte of some files: in an archive, by the float model on the same windows, and by xz.
 
-python benchmarks/compression.py MODEL FILE...
+    python benchmarks/compression.py MODEL FILE...
+
+`More` is how much longer the archive is than the float model's code, and `Payload` the same without the
+archive's header and checksums.
 """
 
 import lzma
@@ -32,14 +35,18 @@ def main(name, *files):
     experiment = Experiment.read("llm", {"model": name})
     codec = Compressor(experiment, lambda _: None).codec
     model = load_source(ModelSpec.of(experiment), seed=0).module
-    print(f"{'File':24}{'Bytes':>9}{'Archive':>9}{'Float':>9}{'More':>8}{'xz':>9}{'Bytes/s':>9}")
+    titles = "Bytes", "Archive", "Float", "More", "Payload", "xz", "Bytes/s"
+    print(f"{'File':24}", *(f"{title:>8}" for title in titles))
     for file in map(Path, files):
         data, start = file.read_bytes(), time.perf_counter()
-        ours = 8 * len(codec.compress(data).to_bytes())
+        archive = codec.compress(data)
         speed, in_float = len(data) / (time.perf_counter() - start), float_bits(model, codec, data)
-        of_xz = 8 * len(lzma.compress(data, preset=9 | lzma.PRESET_EXTREME))
-        cells = f"{ours / len(data):9.3f}{in_float / len(data):9.3f}{ours / in_float - 1:8.2%}"
-        print(f"{file.name:24}{len(data):9,}{cells}{of_xz / len(data):9.3f}{speed:9,.0f}", flush=True)
+        ours, of_xz = (
+            8 * len(x) for x in (archive.to_bytes(), lzma.compress(data, preset=9 | lzma.PRESET_EXTREME))
+        )
+        more = f"{ours / in_float - 1:8.2%} {8 * len(archive.payload) / in_float - 1:8.2%}"
+        cells = f"{ours / len(data):8.3f} {in_float / len(data):8.3f} {more} {of_xz / len(data):8.3f}"
+        print(f"{file.name:24} {len(data):8,} {cells} {speed:8,.0f}", flush=True)
 
 
 if __name__ == "__main__":

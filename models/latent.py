@@ -22,7 +22,8 @@ END, PAD = 0, -1  # END also starts a sentence
 MIN_TOKENS, MAX_TOKENS = 5, 48
 MIN_SENTENCES = 50
 BATCH, STEPS = 32, 2
-KL_WEIGHT, BAG_WEIGHT, GAIN = 0.1, 1, 1
+KL_WEIGHT, BAG_WEIGHT = 0.05, 2  # in the loss, beside the decoder's own surprise
+GAIN = 6  # on the encoder's logits, which are means over tokens and so start out small
 SAMPLES = 8
 
 
@@ -76,8 +77,9 @@ def beside(bits: Tensor, ids: Tensor) -> Tensor:
 
 
 def surprise(logits: Tensor, wanted: Tensor, mask: Tensor) -> Tensor:
-    """The negative log-likelihood of the real tokens, in nats."""
-    return functional.cross_entropy(logits[mask], wanted[mask], reduction="sum")
+    """The negative log-likelihood of each sentence, in nats."""
+    nats = functional.cross_entropy(logits.flatten(0, 1), wanted.flatten(), reduction="none")
+    return (nats.view_as(mask) * mask).sum(dim=1)
 
 
 def train(
@@ -95,7 +97,7 @@ def train(
         for batch in torch.randperm(len(batches)):
             ids, wanted, mask = shifted(sentences[batches[batch]])
             bits, kl = drawn(encoder(wanted, mask))
-            in_order = surprise(decoder(beside(bits, ids), ids), wanted, mask)
+            in_order = surprise(decoder(beside(bits, ids), ids), wanted, mask).sum()
             in_bag = -bag(bits).log_softmax(dim=1).gather(1, wanted)[mask].sum()
             optimiser.zero_grad()
             ((in_order + BAG_WEIGHT * in_bag + KL_WEIGHT * kl) / mask.sum()).backward()
@@ -117,8 +119,22 @@ def written(decoder: neuro.Network, bits: Tensor) -> list[int]:
     return ids
 
 
+def reconstructed(
+    decoder: neuro.Network, bits: Tensor, sentences: Tensor, bench: neuro.Bench | None = None
+) -> Tensor:
+    """The decoder's surprise at each sentence, given a string of bits for each. A `bench` prices that."""
+    nats = []
+    for batch, given in zip(sentences.split(BATCH), bits.split(BATCH), strict=True):
+        ids, wanted, mask = shifted(batch)
+        run = neuro.simulate(decoder, (beside(given, ids), ids, mask))
+        nats.append(surprise(torch.from_numpy(run.output), wanted, mask))
+        if bench:
+            bench.price(run)
+    return torch.cat(nats)
+
+
 def experiment(
-    bench: neuro.Bench, bits: int = 16, dim: int = 128, vocabulary: int = 2000, epochs: int = 12
+    bench: neuro.Bench, bits: int = 32, dim: int = 128, vocabulary: int = 2000, epochs: int = 12
 ) -> None:
     """Train the model, and score it in the engine. A sample is one held-out sentence through the decoder."""
     tokenizer, known, held_out = read(bench, vocabulary)
@@ -126,44 +142,37 @@ def experiment(
     unigram = (wanted[mask].bincount(minlength=vocabulary) + 0.5).log().log_softmax(dim=0)
     reader = layers.SpikingClassifier(vocabulary, bits, dim, depth=0, steps=STEPS, max_tokens=MAX_TOKENS)
     writer = Decoder(vocabulary, bits, dim)
-    bounds = train(reader, writer, known, unigram, epochs)
+    bounds = {"Bound": train(reader, writer, known, unigram, epochs)}
+    bench.curve(
+        "On the training text", range(1, epochs + 1), bounds, x_label="Epoch", y_label="Bits for each token"
+    )
 
-    ids, wanted, mask = shifted(known[:BATCH])
-    coins = drawn(torch.zeros(BATCH, bits))[0]
-    options = {"max_tokens": MAX_TOKENS, "cache": False}
-    encoder = neuro.convert(reader, [(wanted, mask)], **options)
-    decoder = neuro.convert(writer, [(beside(coins[: len(ids)], ids), ids, mask)], **options)
+    (ids, wanted, mask), coins = shifted(known[:SAMPLES]), drawn(torch.zeros(SAMPLES, bits))[0]
+    encoder = neuro.convert(reader, [(wanted, mask)], max_tokens=MAX_TOKENS, cache=False)
+    decoder = neuro.convert(writer, [(beside(coins, ids), ids, mask)], max_tokens=MAX_TOKENS, cache=False)
 
     _, wanted, mask = shifted(held_out)
-    bench.price(encoded := neuro.simulate(encoder, (wanted, mask)), part="Encoder")
+    bench.price(encoded := neuro.simulate(encoder, (wanted, mask)), part="Encoding one sentence")
     own, kl = drawn(torch.from_numpy(encoded.output))
-    scale, nats = int(mask.sum()) * math.log(2), np.zeros(2)
-    for which, codes in enumerate((own, own.roll(len(own) // 2, dims=0))):
-        for sentences, given in zip(held_out.split(BATCH), codes.split(BATCH), strict=True):
-            ids, following, real = shifted(sentences)
-            run = neuro.simulate(decoder, (beside(given, ids), ids, real))
-            nats[which] += surprise(torch.from_numpy(run.output), following, real).item()
-            if codes is own:
-                bench.price(run)
-
-    note = f"bits for each token of {len(held_out):,} held-out sentences"
-    bench.score("Bound", (nats[0] + float(kl)) / scale, f"{note}, with a KL of {kl / scale:.2f}")
+    with_own = reconstructed(decoder, own, held_out, bench)
+    with_other = reconstructed(decoder, own.roll(len(own) // 2, dims=0), held_out)
+    scale, note = mask.sum() * math.log(2), f"bits for each token of {len(held_out):,} held-out sentences"
     bench.score(
-        "Unigram model", -float(unigram[wanted[mask]].sum()) / scale, "bits for each of the same tokens"
+        "Bound", (with_own.sum() + kl) / scale, f"{note}: the surprise with their own bits, and the KL"
     )
-    bench.score("With its own bits", nats[0] / scale, "bits for each token, to reconstruct a sentence")
-    bench.score("With another's bits", nats[1] / scale, "those of the sentence half the held-out text away")
-    bench.curve(
-        "Training", range(1, epochs + 1), {"Bound": bounds}, x_label="Epoch", y_label="Bits for each token"
+    bench.score("Unigram model", -unigram[wanted[mask]].sum() / scale, "bits for each of the same tokens")
+    bench.score(
+        "With its own bits", with_own.sum() / scale, "the surprise at a sentence, in bits for each token"
     )
+    bench.score("With another's bits", with_other.sum() / scale, "those from half the held-out text away")
+    note = "the share of sentences that their own bits predict better"
+    bench.score("Matching accuracy", (with_own < with_other).float().mean(), note)
 
     def text(ids: list[int]) -> str:
         return tokenizer.decode([each for each in ids if each > END]).strip()
 
     note = f"The first {SAMPLES}, with none left out. Every token is drawn at a temperature of 1."
-    new = (
-        ["".join("01"[int(x > 0)] for x in code), text(written(decoder, code))] for code in coins[:SAMPLES]
-    )
+    new = ([np.packbits(code > 0).tobytes().hex(), text(written(decoder, code))] for code in coins)
     bench.table("New sentences, from bits drawn at random", ["Bits", "Sentence"], new, note)
     pairs = zip(held_out[:SAMPLES].tolist(), own, strict=False)
     again = ([text(ids), text(written(decoder, code))] for ids, code in pairs)
