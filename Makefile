@@ -56,6 +56,7 @@ benchmark: $(WITH_BENCHMARKS)
 	$(BIN)/python benchmarks/speed.py --avx2
 	$(BIN)/python benchmarks/experiment.py
 	$(BIN)/python benchmarks/language.py
+	$(BIN)/python benchmarks/archives.py distilgpt2 experiments/data/prose.txt
 	$(BIN)/python benchmarks/spiking_block.py
 	$(BIN)/python benchmarks/spikformer.py
 	$(BIN)/python benchmarks/brian2_speed.py

@@ -5,7 +5,7 @@ description: >-
   A sample is one held-out sentence through the decoder.
 model:
   source: latent
-  parameters: {bits: 32, dim: 128, vocabulary: 2000, epochs: 12}
+  parameters: {bits: 32, dim: 128, vocabulary: 2000, epochs: 20}
 data: {path: data/abstracts/sentences.txt}   # running text, whose last tenth is held out
 hardware: [loihi2, transformorphic]
 baselines: [h100, jetson-orin-nano]

@@ -134,7 +134,7 @@ def reconstructed(
 
 
 def experiment(
-    bench: neuro.Bench, bits: int = 32, dim: int = 128, vocabulary: int = 2000, epochs: int = 12
+    bench: neuro.Bench, bits: int = 32, dim: int = 128, vocabulary: int = 2000, epochs: int = 20
 ) -> None:
     """Train the model, and score it in the engine. A sample is one held-out sentence through the decoder."""
     tokenizer, known, held_out = read(bench, vocabulary)

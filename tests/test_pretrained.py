@@ -1,13 +1,17 @@
 """The README's claims for pretrained models, at their full size."""
 
+import lzma
 from dataclasses import replace
 
 import pytest
 import transformers
 
 import accuracy
+import archives
 import neuro
 from neuro.experiment import waypoints
+from neuro.experiment.compressor import Compressor
+from neuro.experiment.schema import Experiment
 from neuro.files import bundled
 from support.pipelines import assert_same_run, both_schedules
 
@@ -15,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 DATA = bundled.ROOT / "experiments/data"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-WHISPER = "openai/whisper-tiny"
+DISTILGPT2, WHISPER = "distilbert/distilgpt2", "openai/whisper-tiny"
 TO_GERMAN = 'model.prefix="translate English to German: "'
 
 
@@ -105,13 +109,23 @@ def test_sparsified_distilgpt2_meets_its_targets_in_scoring_and_in_greedy_genera
     assert (found["greedy"]["agreement"] >= 0.91, found["greedy"]["s"] <= 0.5) == (True, True)
 
 
-def test_distilgpt2_keeps_its_perplexity_on_wikitext(public_data, tmp_path):
+def test_distilgpt2_keeps_its_perplexity_on_wikitext_and_compresses_it(public_data, tmp_path):
     found = on_wikitext(public_data, tmp_path, "calibration.limit=8")
     assert found["tokens"] == 4096
     assert found["spiking"] <= 1.015 * found["source"]
     assert found["kl"] <= 0.015
     assert found["agreement"] >= 0.92
     assert found["s"] <= 1.45
+
+    calibration = {"path": str(tmp_path / "other.txt"), "limit": 8}  # so the cache has this network
+    settings = {"model": "distilgpt2", "calibration": calibration, "convert.max_tokens": 256}
+    codec = Compressor(Experiment.read("llm", settings), print).codec
+    text = (public_data / "wikitext2/wiki.valid.raw").read_bytes()[:16_000]
+    in_float = archives.float_bits(transformers.AutoModelForCausalLM.from_pretrained(DISTILGPT2), codec, text)
+    assert len(codec.compress(text).to_bytes()) <= min(1.02 * in_float / 8, len(lzma.compress(text)) / 2)
+    short = text[:300] + bytes(range(120, 140))
+    assert (archive := codec.compress(short)).window
+    assert codec.decompress(archive) == short
 
 
 @pytest.mark.long

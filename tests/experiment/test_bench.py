@@ -20,6 +20,7 @@ from neuro import layers
 
 def converted(width):
     first, last = layers.BinaryLinear(8, width), layers.BinaryLinear(width, 3)
+    first.weight.data.sign_()  # so that inputs fifty times as large would saturate it
     model = torch.nn.Sequential(first, layers.BinaryActivation(), last)
     return neuro.convert(model, [torch.ones(2, 8)], cache=False)
 
@@ -79,7 +80,8 @@ def test_the_main_network_and_each_part_cost_what_estimate_says(folder):
     }
     assert (learning["samples"], counts["synop"], learning["baselines"]) == (5, 2 * 3 * 10 / 5, {})
     assert learning["hardware"]["loihi2"]["updates_j"] > 0 == wide["hardware"]["loihi2"]["updates_j"]
-    assert any(caution.startswith("The verdict leaves out “<i>Wide”") for caution in result["cautions"])
+    (caution,) = result["cautions"]
+    assert caution.startswith("The verdict leaves out “<i>Wide”")
     assert f"at a score of {result['scores'][0]['value']:.4g} (Drawn)" in result["verdict"]
     assert result["tables"][0]["rows"] == [["<s>cell", "1"]]
     page = (folder / "results/own/report.html").read_text()

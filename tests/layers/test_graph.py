@@ -158,9 +158,13 @@ def test_a_spike_costs_one_operation_for_each_edge_that_it_crosses(on_path, chip
     assert (on_path.activity.synops, on_path.activity.dense_macs, on_path.activity.spikes) == (7, 22, 3)
     mapping = parts and {"layers": {"0": {"input_shards": parts}}}
     counts = counts_of(neuro.estimate(on_path, chip, mapping=mapping), "0")
-    assert counts["synop"] == 7
-    if chip == "loihi2":  # 11 edges of 3 + 3 + 13 bits, and 2 bits for each node and each edge
-        assert (counts["message"], counts["index_byte"], counts["buffer_byte"]) == (3, 11 * 19 / 8, 4)
+    assert (counts["synop"], counts["synapse_write"]) == (7, 10)
+    if chip == "loihi2":  # 11 edges of 3 + 3 + 13 bits, each of which reads 2 bits
+        assert (counts["message"], counts["index_byte"], counts["buffer_byte"]) == (
+            3,
+            11 * 19 / 8,
+            11 * 2 / 8,
+        )
         assert counts.get("partial_sum", 0) == (20 if parts else 0)
 
 
@@ -186,3 +190,14 @@ def test_a_gpu_takes_the_features_as_sparse_only_where_that_saves_energy(density
 def test_verilog_refuses_edges_by_name(on_path, tmp_path):
     with pytest.raises(neuro.NeuroError, match="Verilog cannot express the edges of the graph in '0'"):
         neuro.to_verilog(on_path.network, tmp_path / "out")
+
+
+@pytest.mark.parametrize("chip", ["loihi2", "transformorphic", "pcm-analog"])
+def test_a_batch_of_graphs_costs_what_its_graphs_cost_alone(converted, chip):
+    network, x = converted[1], features(2)
+    network = neuro.program(network, chip) if chip == "pcm-analog" else network
+    both, *alone = (neuro.simulate(network, batch) for batch in (x, x[:1], x[1:]))
+    together, apart = neuro.estimate(both, chip), sum(neuro.estimate(run, chip) for run in alone)
+    assert (together.energy_j, together.latency_s) == pytest.approx((apart.energy_j, apart.latency_s))
+    for name in network.edges:
+        assert counts_of(together, name)["synop"] == both.activity.layers[name].synops / 2

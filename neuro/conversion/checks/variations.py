@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from neuro.conversion.calls import Call, mask_like
 from neuro.conversion.sequences import own_arguments
-from neuro.errors import InputError
+from neuro.errors import InputError, gathered_warnings
 from neuro.network.pipeline.readout import Axes, as_rows
 from neuro.network.pipeline.signature import FixedArgument, MaskKind, Signature, shape_spelling
 
@@ -93,9 +93,10 @@ def with_argument_limits(
 
     def differ(plain: Call, other: Call) -> bool:
         try:
-            changed, tokens = answer(other), (whole or signature).unpad(plain.arguments)
-            if not (answered and answered[0][0] is plain):
-                answered[:] = [(plain, answer(plain))]
+            with gathered_warnings():  # of made-up batches, and so no caution for the user
+                changed, tokens = answer(other), (whole or signature).unpad(plain.arguments)
+                if not (answered and answered[0][0] is plain):
+                    answered[:] = [(plain, answer(plain))]
         except InputError:  # the source has no answer that the network could get wrong
             return False
         if changed.shape != (expected := answered[0][1]).shape:

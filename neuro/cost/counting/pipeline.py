@@ -273,19 +273,25 @@ class _LayerCounter:
         return spikes
 
     def _over_edges(self, projection: Edges) -> None:
-        """Count a graph's synapses. In a node's slot, each core reads its edges into that node.
+        """Count a graph's synapses. Each node's levels are written as they come, as attention's values are.
 
-        It also reads their sources' levels, which it holds, and passes any spikes through the edges.
+        In a node's slot, each core reads its edges into that node, and the levels of their sources.
         """
         graph, tiling, code = projection.adjacency, self.tiling, self.network.code(projection.source)
         spikes = np.add.reduceat(self.work.nonzero(projection), tiling.edges[:-1], axis=1, dtype=np.int64)
-        part = tiling.part(np.arange(graph.nodes))
-        synops = graph.sums_by_part(spikes, self.population.steps, part, tiling.parts)
+        part, steps, passes = (
+            tiling.part(np.arange(graph.nodes)),
+            self.population.steps,
+            len(spikes) // graph.nodes,
+        )
+        holds = part.repeat(steps)[:, np.newaxis] == np.arange(tiling.parts)
+        writes = np.kron(np.diff(tiling.edges) * level_bytes(code.bits), np.tile(holds, (passes // steps, 1)))
+        self._count("synapse_write", writes)
+        self._job("synapse_write", self._arrival(projection), _in_one_tick(writes))
+        synops = graph.sums_by_part(spikes, steps, part, tiling.parts)
         self._operations(synops.reshape(len(spikes), 1, -1), code, self._in_slot(self.timetable.window))
-        passes = len(spikes) // graph.nodes
-        levels = passes * (graph.nodes + len(graph.weights)) * self.population.size
         self._count("index_byte", passes * tiling.slices * graph.packed_bytes)
-        self._count("buffer_byte", levels * buffered_bytes(code))
+        self._count("buffer_byte", passes * len(graph.weights) * self.population.size * buffered_bytes(code))
 
     def _through_clusters(self, dense: Dense) -> Array:
         """The operations, `[rows, ticks, cores]`, in the synapses of the clusters that are awake."""

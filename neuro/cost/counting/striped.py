@@ -320,10 +320,12 @@ class _BlockCounter:
         self._count("buffer_byte", levels.sum(axis=1) + streamed)
         self._count("dram_byte", streamed)
         self._count("message", dealt)
+        self._count("synapse_write", writes := self.tokens * size * level_bytes(code.bits))
         share = self.in_column / self.neurons
         jobs = {
             "synop": share * passes * synops.max(axis=1),
             "weight_byte": (share[:, np.newaxis] * levels + table / layout.cores_in_row).max(axis=1),
+            "synapse_write": np.ceil(writes / layout.cores),
             "dram_byte": streamed / layout.chips,
         }
         stage = self._along_rows(jobs, 8 * table, np.minimum(self.neurons, layout.cores_in_row))

@@ -170,7 +170,7 @@ class PipelineMapper(Mapper):
         return {
             "neuron_programs": [p.name for p in network.populations],
             "graded_spikes": graded,
-            "synapse_writes": [*network.writes, *network.accumulated],
+            "synapse_writes": [*network.writes, *network.accumulated, *network.edges],
             "coded_messages": list(network.synaptic) if options.messages == "huffman" else [],
             "shared_axons": sharing_axons(network, chip) if is_resident else [],
         }

@@ -1,6 +1,6 @@
 """Bits for each byte of some files: in an archive, by the float model on the same windows, and by xz.
 
-    python benchmarks/compression.py MODEL FILE...
+    python benchmarks/archives.py MODEL FILE...
 
 `More` is how much longer the archive is than the float model's code, and `Payload` the same without the
 archive's header and checksums.
