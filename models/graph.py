@@ -80,14 +80,25 @@ def of_same_class(found: np.ndarray, queries: np.ndarray, labels: np.ndarray) ->
     return float(np.mean(labels[np.take_along_axis(found, others, axis=1)] == labels[queries, None]))
 
 
+def numbers(split: np.ndarray, nodes: int) -> np.ndarray:
+    """The nodes that a split names, by their numbers or by a mask of 0 and 1."""
+    if split.shape == (nodes,) and np.isin(split, (0, 1)).all():
+        return np.flatnonzero(split)
+    if split.ndim != 1 or len(np.unique(split)) < len(split):
+        raise neuro.NeuroError(f"train and test must list each node once, or be masks of all {nodes} nodes.")
+    return split.astype(int)
+
+
 def read(bench: neuro.Bench) -> tuple[Tensor, Tensor, np.ndarray, np.ndarray, np.ndarray]:
     """The features, the edges as `[2, edges]`, the labels, and the numbers of the training and test nodes."""
     features, edges, labels, *splits = bench.data.arrays("features", "edges", "labels", "train", "test")
-    known, tested = (np.flatnonzero(nodes) if nodes.dtype == bool else nodes.astype(int) for nodes in splits)
+    known, tested = (numbers(split, labels.size) for split in splits)
     if features.ndim != 2 or labels.shape != features.shape[:1]:
         raise neuro.NeuroError(f"features of {features.shape} need a label for each row, not {labels.shape}.")
     if not all(len(nodes) and np.isin(nodes, np.flatnonzero(labels >= 0)).all() for nodes in (known, tested)):
         raise neuro.NeuroError("train and test must each list some nodes, and only nodes that have a label.")
+    if np.count_nonzero(labels >= 0) <= NEAREST:
+        raise neuro.NeuroError(f"The search needs more than {NEAREST} nodes that have a label.")
     if np.isin(tested, known).any():
         raise neuro.NeuroError("train and test share some nodes. Keep them apart.")
     ends = torch.from_numpy(edges.T if edges.shape[1:] == (2,) else edges)
@@ -109,11 +120,13 @@ def experiment(bench: neuro.Bench, bits: int = 64, hops: int = 2, epochs: int = 
     for name, scores in (("Accuracy", run.output[0]), ("Float accuracy", logits.numpy())):
         note = f"on {len(tested):,} test nodes, from {len(known):,} labels"
         bench.score(name, np.mean(scores[tested].argmax(axis=1) == labels[tested]), note)
-    by_code = nearest_codes(run.trains["embedding"][0, 0] > 0, tested, np.random.default_rng(bench.seed))
-    by_vector = nearest_vectors(in_float.embedding(in_float.first(features)), tested)
+    among = np.flatnonzero(labels >= 0)
+    queries, classes, rng = np.searchsorted(among, tested), labels[among], np.random.default_rng(bench.seed)
+    by_code = nearest_codes(run.trains["embedding"][0, 0, among] > 0, queries, rng)
+    by_vector = nearest_vectors(in_float.embedding(in_float.first(features))[among], queries)
     note = f"the share of a test node's {NEAREST} nearest that have its class, by"
-    bench.score("Search accuracy", of_same_class(by_code, tested, labels), f"{note} {bits} bits")
-    bench.score("Float search accuracy", of_same_class(by_vector, tested, labels), f"{note} {bits} floats")
+    bench.score("Search accuracy", of_same_class(by_code, queries, classes), f"{note} {bits} bits")
+    bench.score("Float search accuracy", of_same_class(by_vector, queries, classes), f"{note} {bits} floats")
 
 
 def write_graph(path: Path, nodes: int = 600, words: int = 1000, classes: int = 5) -> None:

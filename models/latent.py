@@ -137,6 +137,8 @@ def experiment(
     bench: neuro.Bench, bits: int = 32, dim: int = 128, vocabulary: int = 2000, epochs: int = 20
 ) -> None:
     """Train the model, and score it in the engine. A sample is one held-out sentence through the decoder."""
+    if epochs < 1:
+        raise neuro.NeuroError("epochs must be at least 1.")
     tokenizer, known, held_out = read(bench, vocabulary)
     vocabulary, (_, wanted, mask) = tokenizer.get_vocab_size(), shifted(known)
     unigram = (wanted[mask].bincount(minlength=vocabulary) + 0.5).log().log_softmax(dim=0)

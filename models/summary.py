@@ -49,6 +49,10 @@ class Abstracts(NamedTuple):
                 torch.tensor([scorer.score_multi(target, each)["rouge1"].fmeasure for each in source])
             )
         padded = pad_sequence([each.float() for each in rouge], True, -1)
+        if padded.max() <= 0:
+            raise neuro.NeuroError(
+                f"No sentence of {name} scores any ROUGE, which reads only a to z and digits."
+            )
         return cls(sentences, padded.clamp(min=0), padded >= 0)
 
     def picks(self, scores: Any) -> Tensor:
@@ -195,6 +199,8 @@ def experiment(
     passes: int = 4,
 ) -> None:
     """Train on train.jsonl, go on learning on the chip from dev.jsonl, and score on test.jsonl."""
+    if min(epochs, passes) < 1:
+        raise neuro.NeuroError("epochs and passes must each be at least 1.")
     splits = [Abstracts.read(bench, f"{name}.jsonl") for name in ("train", "dev", "test")]
     (known, stream, test), inputs = splits, embedded(bench, embedder, splits)
     policy = Policy(inputs[0].shape[2], hidden)

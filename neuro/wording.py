@@ -101,7 +101,7 @@ def reported_score(metric: str, value: float, deviation: float | None = None) ->
     """Word a score that an experiment's function reported under a name of its own."""
     if is_share(metric):
         return percent(value, deviation=deviation)
-    return f"{value:.4g}" + ("" if deviation is None else f" ± {deviation:.2g}")
+    return f"{value:.4g}" + (f" ± {deviation:.2g}" if deviation else "")
 
 
 def is_share(metric: str) -> bool:

@@ -7,7 +7,7 @@ import typer
 
 from neuro.cli.shared import ModelName, Settings, argument, option, read_experiment
 from neuro.compression.archive import SUFFIX, Archive, read_file
-from neuro.errors import InputError, blame, require_path
+from neuro.errors import InputError, NeuroError, blame, require_path
 from neuro.files.guard import require_new, write_new
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def compress(
         archive = compressor.codec.compress(data, step.advance)
     if not compressor.is_saved:
         compressor.keep(kept := kept_network(experiment, out, archive.network_hash))
-        typer.echo(f"The network is in {kept}. Keep it with the archive, which no other can restore.")
-    write_new(out, archive.to_bytes())
+        typer.echo(f"Keep {kept.with_suffix('.*')} with the archive: no other network can restore it.")
+    write_new(out, archive.to_bytes(), like=file)
     _report(compressor, data, archive, out)
 
 
@@ -66,7 +66,7 @@ def decompress(
         compressor = Compressor(experiment, step.describe, kept if kept.is_file() else None)
     with Progress().step("Decompressing", total=archive.size) as step, blame(str(file)):
         data = compressor.codec.decompress(archive, step.advance)
-    write_new(out, data)
+    write_new(out, data, like=file)
     _report(compressor, data, archive, out)
 
 
@@ -76,7 +76,12 @@ def _report(compressor: "Compressor", data: bytes, archive: Archive, out: Path) 
     from neuro.report import compression
 
     compression.show_sizes(data, len(archive.to_bytes()), bool(archive.window), out)
-    if data:
+    if not data:
+        return
+    try:
         with Progress().step("Pricing"):
             costs = compressor.costs(data)
+    except NeuroError as error:
+        typer.echo(f"The file is whole, but has no price. {error}", err=True)
+    else:
         compression.show_costs(costs)

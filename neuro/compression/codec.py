@@ -13,6 +13,7 @@ from typing import Any
 
 import constriction
 import numpy as np
+from tokenizers import Tokenizer
 
 from neuro.compression.archive import HASH_BYTES, MAX_WINDOW, Archive
 from neuro.compression.vocabulary import BYTE_VALUES, Vocabulary
@@ -55,19 +56,19 @@ class Codec:
     """Compresses with one network. Long files pass through it in windows, each of which starts afresh.
 
     Args:
-        tokenizer: A Hugging Face tokenizer, or None for a network whose 256 ids are bytes.
+        tokenizer: None for a network whose 256 ids are bytes.
     """
 
-    def __init__(self, network: Pipeline, tokenizer: Any, backend: Backend, options: RunOptions) -> None:
+    def __init__(
+        self, network: Pipeline, tokenizer: Tokenizer | None, backend: Backend, options: RunOptions
+    ) -> None:
         backend.require(network.needs())
         self.network, self._backend, self._options = network, backend, options
         self.vocabulary = Vocabulary(tokenizer, network.features, padding_ids(network))
         self._start = [self.vocabulary.start] * network.signature.widths[0]
         self._gain = round(math.ldexp(network.readout.unit * _LOG2_E, _STEP_BITS + _GAIN_BITS))
-        self.window, self.network_hash = (
-            min(network.max_tokens, MAX_WINDOW),
-            hash_of(network, self.vocabulary),
-        )
+        self.window = min(network.max_tokens, MAX_WINDOW)
+        self.network_hash = hash_of(network, self.vocabulary)
 
     def compress(self, data: bytes, advance: Advance = lambda _: None) -> Archive:
         """Code `data`, or keep it as it is where that is shorter."""
@@ -85,8 +86,8 @@ class Codec:
         if archive.network_hash != self.network_hash:
             raise InputError(
                 f"it needs the network {archive.network_hash.hex()}, and this network and tokenizer are "
-                f"{self.network_hash.hex()}. Give the ones that compressed it, or put the file "
-                f"MODEL-{archive.network_hash.hex()}.safetensors back beside it."
+                f"{self.network_hash.hex()}. Name the model that compressed it, or the file that "
+                f"compress saved then, which ends in -{archive.network_hash.hex()}.safetensors."
             )
         data = self._decoded(archive, advance) if archive.window else archive.payload
         if (len(data), zlib.crc32(data)) != (archive.size, archive.checksum):

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
+from tokenizers.decoders import ByteLevel
 
 BYTE_VALUES = 256
 _AT_ONCE = 2**16  # bytes that a tokenizer is given
@@ -17,14 +18,14 @@ class Vocabulary:
     Those last symbols serve for bytes that have no token. The model neither scores nor reads them.
 
     Args:
-        tokenizer: A Hugging Face tokenizer, or None if the ids are the bytes themselves.
+        tokenizer: One that neither cuts nor pads its text, or None if the ids are the bytes themselves.
         unusable: The ids that the model cannot read, such as that of its padding.
     """
 
-    def __init__(self, tokenizer: Any, ids: int, unusable: Collection[int] = ()) -> None:
+    def __init__(self, tokenizer: Tokenizer | None, ids: int, unusable: Collection[int] = ()) -> None:
         singles = [bytes([value]) for value in range(BYTE_VALUES)]
         named = dict(enumerate(singles) if tokenizer is None else _pieces(tokenizer))
-        self._tokenizer, self.ids = tokenizer, ids
+        self.tokenizer, self.ids = tokenizer, ids
         self.pieces = [b"" if each in unusable else named.get(each, b"") for each in range(ids)] + singles
         first = {piece: symbol for symbol, piece in reversed([*enumerate(self.pieces)])}
         self._of_byte = [first[single] for single in singles]
@@ -50,23 +51,20 @@ class Vocabulary:
 
     def _tokens(self, data: bytes) -> Iterator[tuple[int, int]]:
         """Yield the tokenizer's ids, each with the byte after its last character."""
-        if self._tokenizer is None:
+        if self.tokenizer is None:
             return
         valid = data.decode(errors="surrogateescape").encode(errors="replace")  # with ? for each stray byte
         starts = np.append(np.flatnonzero(np.frombuffer(valid, np.uint8) >> 6 != 0b10), len(valid))
-        found = self._tokenizer(
-            valid.decode(), add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-        for token, (_, end) in zip(found["input_ids"], found["offset_mapping"], strict=True):
+        found = self.tokenizer.encode(valid.decode(), add_special_tokens=False)
+        for token, (_, end) in zip(found.ids, found.offsets, strict=True):
             yield token, int(starts[end])
 
 
-def _pieces(tokenizer: Any) -> Iterator[tuple[int, bytes]]:
+def _pieces(tokenizer: Tokenizer) -> Iterator[tuple[int, bytes]]:
     """Yield each of a tokenizer's ids, with the bytes that it stands for."""
-    from tokenizers.decoders import ByteLevel
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-    is_byte_level = isinstance(tokenizer.backend_tokenizer.decoder, ByteLevel)
+    is_byte_level = isinstance(tokenizer.decoder, ByteLevel)
     byte_of = {character: value for value, character in bytes_to_unicode().items() if is_byte_level}
     for name, token in tokenizer.get_vocab().items():
         if byte_of.keys() >= set(name):

@@ -29,12 +29,16 @@ def batches_of(model: Any, calibration: Iterable[Any]) -> list[Any]:
     batches, size = [], 0
     for batch in calibration:
         values = tree_leaves(dict(batch) if isinstance(batch, Mapping) else batch)
-        size += _COPIES_OF_THE_DATA * sum(getattr(value, "nbytes", 8) for value in values)
+        size += _COPIES_OF_THE_DATA * sum(map(_dense_bytes, values))
         require_room("The calibration data", size, "Give fewer batches: a few thousand tokens will do.")
         batches.append(batch)
     if batches and isinstance(model, nn.Module) and _ends_in_labels(model, batches[0]):
         return [_without_last(batch) for batch in batches]
     return batches
+
+
+def _dense_bytes(value: Any) -> int:
+    return value.numel() * value.itemsize if isinstance(value, torch.Tensor) else getattr(value, "nbytes", 8)
 
 
 def _without_last(batch: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from neuro.backends import table
 from neuro.compression.archive import MAX_WINDOW
@@ -28,6 +29,7 @@ from neuro.experiment.pricing.chips import assumed
 from neuro.experiment.pricing.costs import costs_from
 from neuro.experiment.pricing.devices import Devices
 from neuro.experiment.schema import Experiment
+from neuro.files.guard import write_new
 from neuro.network import forms
 from neuro.network.pipeline.pipeline import Pipeline
 from neuro.result.compression import ByteCosts, CompressionCosts
@@ -40,7 +42,8 @@ class Compressor:
     """A language model as a network, with the codec that uses it.
 
     A conversion may differ between machines, and only the very same network restores a file. So a network
-    that was converted for an archive is kept beside it, under its model's name and its hash.
+    that was converted for an archive is kept beside it, under its model's name and its hash, and so is its
+    tokenizer.
     """
 
     def __init__(
@@ -51,19 +54,25 @@ class Compressor:
         self.devices, self.is_saved = Devices.of(experiment), spec.kind == "network" or bool(kept)
         for name in (name for name, chip in self.devices.chips.items() if chip.analog):
             raise experiment.error("hardware", f"{name} is analog, and its noise would lose data. Remove it.")
+        saved = kept or (spec.path("source") if spec.kind == "network" else None)
+        tokenizer = _tokenizer(spec, saved)
         network = forms.read_pipeline(kept) if kept else _network(experiment, spec, announce)
-        if (tokenizer := load_tokenizer(spec)) is None and network.features != BYTE_VALUES:
+        if not network.is_language_model:
+            raise _refusal(spec)
+        if tokenizer is None and network.features != BYTE_VALUES:
             raise InputError(f"{spec.title} has no tokenizer. Add --set model.tokenizer=NAME.")
         options = RunOptions(thread_count(None), settings.shard)
         self.codec = Codec(network, tokenizer, table.choose(**settings.engine), options)
 
     def keep(self, path: Path) -> None:
-        """Save the network, unless an earlier archive has left it there."""
-        network, ours = self.codec.network, self.codec.network_hash
+        """Save the network and its tokenizer, unless an earlier archive has left them there."""
+        network, vocabulary, ours = self.codec.network, self.codec.vocabulary, self.codec.network_hash
         if not path.exists():
             network.save(path)
-        elif hash_of(forms.read_pipeline(path), self.codec.vocabulary) != ours:
+        elif hash_of(forms.read_pipeline(path), vocabulary) != ours:
             raise InputError(f"{path} is not the network that its name says. Move it away, and try again.")
+        if vocabulary.tokenizer and not _beside(path).exists():
+            write_new(_beside(path), vocabulary.tokenizer.to_str().encode())
 
     def costs(self, data: bytes) -> CompressionCosts:
         """Price a byte of some data, from the first of its windows. All the logits go to the host's coder."""
@@ -110,14 +119,44 @@ def kept_network(experiment: Experiment, archive: Path, network_hash: bytes) -> 
     return archive.with_name(f"{ModelSpec.of(experiment).name}-{network_hash.hex()}.safetensors")
 
 
+def _beside(network: Path) -> Path:
+    return network.with_suffix(".tokenizer.json")
+
+
+def _tokenizer(spec: ModelSpec, network: Path | None) -> Tokenizer | None:
+    """The tokenizer that was kept beside a saved `network`, or else the model's own."""
+    if network and _beside(network).is_file() and not spec.model.tokenizer:
+        try:
+            return Tokenizer.from_file(str(_beside(network)))
+        except Exception as error:  # the library raises nothing narrower
+            raise InputError(f"{_beside(network)} is damaged: {error}. Put back a whole copy.") from error
+    if (loaded := load_tokenizer(spec)) is None:
+        return None
+    if not hasattr(loaded, "backend_tokenizer"):
+        raise InputError(
+            f"{type(loaded).__name__} cannot say where in a text its tokens lie. Name a tokenizer that has a "
+            "tokenizer.json, with --set model.tokenizer=NAME."
+        )
+    tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def _refusal(spec: ModelSpec) -> InputError:
+    return InputError(
+        f"{spec.title} is no causal language model, which takes any number of ids and scores the next after "
+        "each. Name one, such as distilgpt2."
+    )
+
+
 def _network(experiment: Experiment, spec: ModelSpec, announce: Callable[[str], None]) -> Pipeline:
-    refusal = InputError(f"{spec.title} is no causal language model. Name one, such as distilgpt2.")
     if spec.is_circuit:
-        raise refusal
+        raise _refusal(spec)
     announce("loading the model")
     source = load_source(spec, experiment.settings.seed)
     if source.blocks or (source.task or ("language" if spec.kind == "function" else None)) != "language":
-        raise refusal
+        raise _refusal(spec)
     if source.network:
         return source.network
     room, datasets = min(source.max_tokens or MAX_WINDOW, MAX_WINDOW), read_datasets(experiment, spec)

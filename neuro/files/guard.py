@@ -178,10 +178,12 @@ def require_new(file: Path) -> None:
         raise InputError(f"{file} already exists. Give another name, or delete it first.")
 
 
-def write_new(file: Path, content: bytes) -> None:
-    """Write a file whole or not at all, and never in another's place."""
+def write_new(file: Path, content: bytes, like: Path | None = None) -> None:
+    """Write a file whole or not at all, and never in another's place. It has the permissions of `like`."""
     with staged(file.parent) as scratch:
         (scratch / file.name).write_bytes(content)
+        if like and like.is_file():
+            (scratch / file.name).chmod(like.stat().st_mode & 0o777)
         require_new(file)
 
 

@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -66,6 +67,7 @@ class GraphAggregation(nn.Module):
             raise InputError(
                 f"The graph has {self.nodes} nodes, on the last axis but one of {list(x.shape)}."
             )
+        x = x.to_dense()
         dtype = x.dtype if x.is_floating_point() else self.weights.dtype
         on_grid = self.quantised and not self.training
         values = grid.snap_payload(x) if on_grid else x.to(torch.promote_types(dtype, torch.float32))
@@ -99,7 +101,7 @@ class GraphAggregation(nn.Module):
 
 def _checked(edges: Any, nodes: int) -> Tensor:
     try:
-        ends = torch.as_tensor(edges).cpu()
+        ends = (edges if isinstance(edges, Tensor) else torch.from_numpy(np.array(edges))).cpu()
     except (TypeError, ValueError, RuntimeError):
         raise InputError(f"edges must be an array of [2, edges], not a {type(edges).__name__}.") from None
     if ends.ndim != 2 or len(ends) != 2:

@@ -74,7 +74,7 @@ CHIP_MEASURES = (*COSTS, "throughput_per_s", "cores", "chips", "area_mm2", "powe
 
 def measure(name: str) -> Measure:
     """Look up a measure, or make one up for a score that an experiment's function named."""
-    return MEASURES.get(name) or Measure(name.capitalize())
+    return MEASURES.get(name) or Measure(name[:1].upper() + name[1:])
 
 
 def _known_measure(name: str) -> str:

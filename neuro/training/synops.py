@@ -23,11 +23,20 @@ from neuro.conversion.calls import Call, first_tensor
 from neuro.conversion.capture.watched.stepping import Stepped
 from neuro.conversion.graph.graph import Graph
 from neuro.conversion.graph.neurons import ChannelSum, OnGrid, RunningSum, fires
-from neuro.conversion.graph.nodes import Affine, Linear, LinearScores, Mix, Node, Scores, live_nodes
+from neuro.conversion.graph.nodes import (
+    Affine,
+    Aggregated,
+    Linear,
+    LinearScores,
+    Mix,
+    Node,
+    Scores,
+    live_nodes,
+)
 from neuro.conversion.graph.passes.narrowing import drop_unread
 from neuro.conversion.graph.passes.rewriting import rewrite
 from neuro.conversion.graph.products import products
-from neuro.layers import QuantisedLinear, grid
+from neuro.layers import GraphAggregation, QuantisedLinear, grid
 from neuro.layers.linear import levels_of
 from neuro.network.pipeline.tokens import FULL, TokenAxis
 
@@ -52,6 +61,7 @@ class SynopCounter(TorchFunctionMode):
         self._steps, self._graph, self._weight_bits = whole.steps, graph, weight_bits
         modules = {whole.path(name): module for name, module in whole.model.named_modules()}
         self._layers = {path: module for path, module in modules.items() if isinstance(module, _LAYERS)}
+        self._edges = {path: x for path, x in modules.items() if isinstance(x, GraphAggregation)}
         nodes = [*product_nodes(graph)] if graph else []
         self._products = [*zip(map(self._group, nodes), products(graph) if graph else (), strict=True)]
         self._once = {group for group, product in self._products if product.tokens.is_single}
@@ -79,6 +89,8 @@ class SynopCounter(TorchFunctionMode):
             for path, layer in self._layers.items():
                 hooks.enter_context(layer.register_forward_pre_hook(partial(self._enter, path)))
                 hooks.enter_context(layer.register_forward_hook(self._leave))
+            for path, edges in self._edges.items():
+                hooks.enter_context(edges.register_forward_pre_hook(partial(self._over_edges, path)))
             for neuron in self._spikes:
                 hooks.enter_context(neuron.register_forward_hook(self._keep))
             with self:
@@ -134,6 +146,8 @@ class SynopCounter(TorchFunctionMode):
         """The key that matches a node with its products: its module, or one key for all that have none."""
         if isinstance(node, ChannelSum):
             return node
+        if isinstance(node, Aggregated):
+            return node.name
         if not isinstance(node, Linear):
             return Scores
         return node.name if node.name in self._layers else Linear
@@ -201,6 +215,13 @@ class SynopCounter(TorchFunctionMode):
             synops = slide(events, fan_out) if slide else events.reshape(-1, x.shape[-1]).sum(dim=0) * fan_out
             macs = outputs * prod(weight.shape[1:]) * (1 if real is None else float(real.float().mean()))
             self._work[group].append((synops.sum(), macs))
+
+    def _over_edges(self, path: str, edges: Any, inputs: tuple[Tensor, ...]) -> None:
+        """Count one operation for each edge that a value crosses."""
+        for x in () if self._paused else inputs:
+            leaving = edges.ends[0, edges.weights != 0].bincount(minlength=edges.nodes)
+            macs = x.numel() / edges.nodes * int(leaving.sum())
+            self._work[path].append(((self._events(x).sum(dim=-1) * leaving).sum(), macs))
 
     def _each_step(self, group: object, x: Tensor) -> list[Tensor]:
         """What a product's input was in each step, if it is a sum or a mean over them."""
@@ -284,7 +305,7 @@ def product_nodes(graph: Graph) -> Iterator[Node]:
     for node in graph.nodes:
         if isinstance(node, Mix) and node.is_linear:
             yield from (node, node)
-        elif isinstance(node, Linear | Scores | Mix) and not isinstance(node, LinearScores):
+        elif isinstance(node, Linear | Aggregated | Scores | Mix) and not isinstance(node, LinearScores):
             yield node
 
 

@@ -12,6 +12,7 @@ import transformers
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.special import log_softmax
+from torch import nn
 
 import neuro
 from neuro import layers
@@ -57,7 +58,7 @@ def trained(model, trainer, **parts):
     for name, part in parts.items():
         setattr(tokenizer, name, part)
     tokenizer.train_from_iterator([PROSE.decode()], trainer)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<s>")
+    return tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -103,11 +104,11 @@ def test_the_pieces_of_any_bytes_join_to_them(vocabularies, data):
 
 def test_text_gets_the_tokenizers_own_ids_and_a_stray_byte_costs_only_itself(kinds):
     tokenizer, text = kinds["byte level"], PROSE + ODD_TEXT
-    vocabulary, expected = Vocabulary(tokenizer, 400), tokenizer(text.decode())["input_ids"]
+    vocabulary, expected = Vocabulary(tokenizer, 400), tokenizer.encode(text.decode()).ids
     assert [*vocabulary.symbols(text)] == expected
     assert len([*vocabulary.symbols(b"\xff\n" + text)]) == len(expected) + 2
     spaced = kinds["sentence piece"]
-    assert len([*Vocabulary(spaced, 400).symbols(PROSE)]) < len(spaced(PROSE.decode())["input_ids"]) + 10
+    assert len([*Vocabulary(spaced, 400).symbols(PROSE)]) < len(spaced.encode(PROSE.decode())) + 10
 
 
 @given(data=ANY_BYTES)
@@ -179,6 +180,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_the_commands_restore_a_file_and_replace_none(folder):
+    Path("a.txt").chmod(0o600)
     shown = " ".join(invoke("compress", "bytes.safetensors", "a.txt", *ONE_CHIP).stdout.split())
     size = Path("a.txt.nsz").stat().st_size
     assert f"and its archive {size}: {8 * size / 200:.3f} bits for each byte. xz takes" in shown
@@ -191,6 +193,7 @@ def test_the_commands_restore_a_file_and_replace_none(folder):
         assert "already exists" in refused("decompress", "bytes.safetensors", "a.txt.nsz", "--out", out)
     assert invoke("decompress", "bytes.safetensors", "a.txt.nsz", "--out", "b.txt", *ONE_CHIP).exit_code == 0
     assert Path("b.txt").read_bytes() == Path("a.txt").read_bytes() == PROSE[:200]
+    assert {Path(name).stat().st_mode & 0o777 for name in ("a.txt.nsz", "b.txt")} == {0o600}
 
     assert invoke("compress", "bytes.safetensors", "empty").exit_code == 0
     assert invoke("decompress", "bytes.safetensors", "empty.nsz", "--out", "again").exit_code == 0
@@ -199,6 +202,9 @@ def test_the_commands_restore_a_file_and_replace_none(folder):
 
 def test_mistakes_are_refused_and_write_nothing(folder):
     byte_model(seed=1).save("other.safetensors")
+    reads_ahead = nn.Sequential(nn.Embedding(256, 4), layers.GraphConvolution([[0], [1]], 3, 4, 256))
+    neuro.convert(reads_ahead, [torch.randint(256, (2, 3))], cache=False).save("ahead.safetensors")
+    transformers.ByT5Tokenizer().save_pretrained("slow")
     stored = STORED / "archive-1.nsz"
     later = b"NSZ\2" + stored.read_bytes()[4:-4]
     Path("later.nsz").write_bytes(later + zlib.crc32(later).to_bytes(4, "little"))
@@ -216,9 +222,19 @@ def test_mistakes_are_refused_and_write_nothing(folder):
             "its noise would lose data",
         ),
         (("compress", STORED / "network-1.safetensors", "a.txt"), "is no causal language model"),
+        (("compress", "ahead.safetensors", "a.txt", "--set", "model.task=language"), "no causal language"),
+        (("compress", "bytes.safetensors", "a.txt", "--set", "model.tokenizer=slow"), "where in a text"),
     ):
         assert message in refused(*arguments)
     assert {*folder.iterdir()} == before
+
+
+def test_a_mapping_that_fails_loses_no_file(folder):
+    done = invoke(
+        "compress", "bytes.safetensors", "a.txt", *ONE_CHIP, "--set", "mapping.layers={none: {shards: 2}}"
+    )
+    assert (done.exit_code, Archive.read(Path("a.txt.nsz")).size) == (0, 200)
+    assert "The file is whole, but has no price." in done.stderr
 
 
 def test_a_bytes_cost_is_its_share_of_a_windows(folder):
@@ -234,7 +250,8 @@ def test_a_bytes_cost_is_its_share_of_a_windows(folder):
 def test_a_converted_model_is_kept_beside_its_archive_since_it_may_convert_otherwise(folder, kinds):
     model = zoo.llama(vocab_size=400, num_hidden_layers=1)
     model.save_pretrained("tiny")
-    kinds["byte level"].save_pretrained("tiny")
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=kinds["byte level"], eos_token="<s>")
+    wrapped.save_pretrained("tiny")
     Path("a.txt").write_bytes(data := PROSE[:900] + b"\xff")
     fewer = "--set", "calibration.limit=4", *ONE_CHIP
     assert invoke("compress", "tiny", "a.txt", *fewer).exit_code == 0
@@ -246,9 +263,14 @@ def test_a_converted_model_is_kept_beside_its_archive_since_it_may_convert_other
 
     kept.rename("moved.safetensors")
     assert kept.name.removeprefix("tiny") in refused(*otherwise, "--out", "c.txt")
-    by_file = "decompress", "moved.safetensors", "a.txt.nsz", "--out", "c.txt", *ONE_CHIP
-    assert "has no tokenizer" in refused(*by_file)
-    assert invoke(*by_file, "--set", "model.tokenizer=tiny").exit_code == 0
+    by_file = "decompress", "moved.safetensors", "a.txt.nsz", *ONE_CHIP, "--out"
+    assert "has no tokenizer" in refused(*by_file, "c.txt")
+    assert invoke(*by_file, "c.txt", "--set", "model.tokenizer=tiny").exit_code == 0
+    words = kept.with_suffix(".tokenizer.json").rename("moved.tokenizer.json")
+    assert invoke(*by_file, "d.txt").exit_code == 0
+    assert Path("c.txt").read_bytes() == Path("d.txt").read_bytes() == data
+    words.write_text("{")
+    assert "moved.tokenizer.json is damaged" in refused(*by_file, "e.txt")
     Path("bytes.safetensors").rename(kept)
     assert "is not the network that its name says" in refused(
         "compress", "tiny", "a.txt", "--out", "d", *fewer

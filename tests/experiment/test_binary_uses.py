@@ -47,6 +47,8 @@ def test_a_binary_graph_network_classifies_and_searches_as_well_as_a_float_one(
     [
         ({"test": np.arange(50, 400)}, "train and test share some nodes"),
         ({"train": np.array([600])}, "only nodes that have a label"),
+        ({"train": np.ones(600, np.uint8)}, "train and test share some nodes"),
+        ({"train": np.arange(599) < 100}, "or be masks of all 600 nodes"),
         ({"labels": np.zeros(5, int)}, "need a label for each row"),
         ({"edges": np.array([[0, 600]])}, "edges holds the node 600"),
     ],

@@ -80,6 +80,16 @@ def test_sparse_features_give_the_answer_and_the_gradient_of_dense_ones():
     torch.testing.assert_close(*found)
 
 
+def test_sparse_features_and_reversed_views_of_edges_convert_and_run_as_plain_ones():
+    edges, x = random_edges(NODES, 40).numpy(), features()
+    model = nn.Sequential(layers.GraphAggregation(edges[::-1], NODES)).eval()
+    run = neuro.simulate(neuro.convert(model, [x.to_sparse()], cache=False), x.to_sparse())
+    np.testing.assert_array_equal(run.output, layers.GraphAggregation(edges, NODES).eval()(x))
+    np.testing.assert_array_equal(run.output, model(x.to_sparse()))
+    with pytest.raises(neuro.NeuroError, match=r"\[batch, nodes, features\]"):
+        neuro.convert(model, [x[0]], cache=False)
+
+
 @pytest.mark.parametrize(
     ("edges", "message"),
     [

@@ -95,6 +95,15 @@ MODELS = {
         padded(),
         None,
     ),
+    "a graph's edges": lambda: (
+        nn.Sequential(
+            layers.DirectEncoder(3),
+            layers.GraphConvolution(torch.randint(9, (2, 20)), 9, 5, 8, neuron=layers.LIF(threshold=0.2)),
+            *(layers.LIF(threshold=0.2), layers.QuantisedLinear(8, 2), layers.Readout("sum")),
+        ),
+        frames(9, 5),
+        None,
+    ),
     "keys times values first": lambda: (Custom(lambda q, k, v: q @ (k.mT @ v * 2)), frames(4, 5), None),
     "one dimension and a vote": lambda: (
         Voting(nn.Conv1d(2, 3, 3, padding=1), leaky(), nn.Flatten(), nn.Linear(12, 8), leaky()),

@@ -159,7 +159,8 @@ class SequenceSignature:
             raise InputError(f"Sample {real.any(axis=1).argmin()} is all padding. Check its mask.")
         if self.length and (real.shape[1] != self.length or not real.all()):
             raise InputError(
-                f"The network takes just {self.length} tokens, as in calibration, and no padding."
+                f"The network takes just {self.length} tokens, as in calibration, and no padding. This batch "
+                f"has {shape[0]} samples of {shape[1]}."
             )
         self._require_plain_padding(real, arrays)
         if self.prefix:
@@ -339,7 +340,7 @@ def is_argument_list(batch: object) -> bool:
 def to_numpy(name: str, value: Any) -> Array:
     """Make a NumPy array of an array, nested lists or a torch tensor, without importing torch."""
     if hasattr(value, "detach"):
-        value = (value.float() if value.is_floating_point() else value).detach().cpu().numpy()
+        value = (value.float() if value.is_floating_point() else value).detach().to_dense().cpu().numpy()
     try:
         array = np.asarray(value)
     except ValueError:

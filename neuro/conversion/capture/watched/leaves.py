@@ -146,7 +146,10 @@ def _aggregated(builder: WatchedBuilder, module: GraphAggregation, x: View) -> V
         x.token.flatten(), torch.arange(module.nodes)
     )
     if x.along(-2) != {"token"} or not is_in_order or scores_of(x.node):
-        raise UnsupportedError("its last axis but one must be all of a sample's tokens, in their order")
+        raise UnsupportedError(
+            "its last axis but one must be all of a sample's nodes, in their order. Give the features as "
+            "[batch, nodes, features]"
+        )
     return _on_grid(builder, builder.apply(Aggregated, x, module.adjacency()))
 
 
