@@ -65,9 +65,7 @@ _ROWS = (
     EventKind("scatter", "Scattered sums", Unit.SYNAPSES, "optional", feature="sums in SRAM"),
     EventKind("weight_byte", "Reading weights", Unit.WEIGHTS, "optional", price="energy.synop_pj"),
     EventKind("dram_byte", "Streaming from DRAM", Unit.DRAM, "optional", feature="DRAM"),
-    EventKind(
-        "synapse_write", "Writing keys and values", Unit.WRITES, "required", as_limit="Writing synapses"
-    ),
+    EventKind("synapse_write", "Writing synapses", Unit.WRITES, "required"),
     EventKind("neuron", "Sweeping neurons", Unit.NEURONS, "required", billed=False),
     EventKind("neuron_update", "Neuron updates", Unit.NEURONS, "optional", as_limit="Updating neurons"),
     EventKind("idle_neuron", "Idle neurons", Unit.NEURONS),
