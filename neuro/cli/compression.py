@@ -8,7 +8,6 @@ import typer
 from neuro.cli.shared import ModelName, Settings, argument, option, read_experiment
 from neuro.compression.archive import SUFFIX, Archive, read_file
 from neuro.errors import InputError, NeuroError, blame, require_path
-from neuro.files.guard import require_new, write_new
 
 if TYPE_CHECKING:
     from neuro.experiment.compressor import Compressor
@@ -25,6 +24,8 @@ def compress(
     A model that has to be converted is saved beside the archive, since only that network restores it. The
     calibration data, options and devices are those of the bundled experiment llm. --set changes them.
     """
+    from neuro.files.guard import require_new, write_new
+
     file = require_path("FILE", file)
     data, out = read_file(file), require_path("--out", out or f"{file}{SUFFIX}")
     require_new(out)
@@ -52,6 +53,8 @@ def decompress(
     settings: Settings = None,
 ) -> None:
     """Restore a file with the model that compressed it, and price a byte on chips and GPUs."""
+    from neuro.files.guard import require_new, write_new
+
     file = require_path("ARCHIVE", file)
     archive = Archive.read(file)
     if not out and file.suffix != SUFFIX:

@@ -22,7 +22,6 @@ from neuro.cli.shared import (
 from neuro.errors import InputError, gathered_warnings, require_count, require_path
 from neuro.files import bundled
 from neuro.files.atomic import staged
-from neuro.files.guard import require_new
 
 _STARTER_DATA = ("data/reviews.tsv", "data/calibration.tsv")
 
@@ -81,6 +80,8 @@ def init(
     target: Annotated[Path, argument("[PATH]", "A YAML file, or a folder for experiment.yaml.")] = Path(),
 ) -> None:
     """Write a commented experiment to start from, with its data."""
+    from neuro.files.guard import require_new
+
     target = require_path("the path", target)
     file = target if target.suffix.lower() in (".yaml", ".yml") else target / "experiment.yaml"
     require_new(file)

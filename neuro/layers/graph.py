@@ -75,7 +75,7 @@ class GraphAggregation(nn.Module):
         matrix = torch.sparse_coo_tensor(
             self.ends.flip(0), self.weights.to(values.dtype), shape, is_coalesced=True, check_invariants=False
         )
-        sums = torch.sparse.mm(matrix, by_node.flatten(1)).view(by_node.shape).movedim(0, -2).contiguous()
+        sums = torch.mm(matrix, by_node.flatten(1)).view(by_node.shape).movedim(0, -2).contiguous()
         if on_grid:
             grid.warn_if_lost(self, x, sums)
         currents: Tensor = grid.snap(sums) if on_grid else sums

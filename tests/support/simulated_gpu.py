@@ -20,15 +20,18 @@ _WAITING = {"_local_scalar_dense", "equal", "is_nonzero", "nonzero"}  # whose re
 _PRODUCTS = {"mm", "bmm", "addmm", "mv", "dot"}
 
 
+def _storage(x):
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        return (x._values() if x.is_sparse else x).untyped_storage()
+
+
 def is_on_gpu(x):
-    with torch._C.DisableTorchFunction():
-        return getattr(x.untyped_storage(), "is_on_gpu", False)
+    return getattr(_storage(x), "is_on_gpu", False)
 
 
 def _place(tree, on_gpu):
-    with torch._C.DisableTorchFunction():
-        for x in _tensors(tree):
-            x.untyped_storage().is_on_gpu = on_gpu
+    for x in _tensors(tree):
+        _storage(x).is_on_gpu = on_gpu
     return tree
 
 
@@ -104,7 +107,7 @@ class _Operators(TorchDispatchMode):
             return result
         if name == "copy_" or not any(map(is_on_gpu, operands)):
             return operator(*args, **kwargs or {})
-        on_cpu = [x for x in operands if not (is_on_gpu(x) or hasattr(x.untyped_storage(), "suits_both"))]
+        on_cpu = [x for x in operands if not (is_on_gpu(x) or hasattr(_storage(x), "suits_both"))]
         if torch.cuda.is_current_stream_capturing() and (name in _WAITING or any(x.ndim for x in on_cpu)):
             raise RuntimeError(f"{operator}: operation not permitted when stream is capturing")
         if name in _INDEXING:  # indices may be on the CPU, and so may a single value to put

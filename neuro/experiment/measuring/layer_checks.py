@@ -68,6 +68,9 @@ def _linear_layers() -> Iterator[Case]:
     for embedding in (layers.BinaryEmbedding, layers.TernaryEmbedding):
         yield embedding(_VOCABULARY, _WIDTH), (_ids(),)
     yield layers.SpikingMLP(_WIDTH), (_spikes(),)
+    edges = torch.randint(_TOKENS, (2, 12))
+    yield layers.GraphAggregation(edges, _TOKENS), (_currents(),)
+    yield layers.GraphConvolution(edges, _TOKENS, _WIDTH, 9), (_spikes(),)
 
 
 def _token_mixers() -> Iterator[Case]:
