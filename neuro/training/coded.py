@@ -16,7 +16,6 @@ from neuro.conversion.graph.nodes import (
     Activation,
     Add,
     Affine,
-    Aggregated,
     Embedded,
     Linear,
     Mix,
@@ -65,8 +64,6 @@ def require_tunable(graph: Graph, options: Options) -> None:
         raise InputError("an encoder-decoder cannot be fine-tuned through its spikes. Remove train.")
     if graph.has_windows:
         raise InputError("A float model with convolutions or pooling windows cannot be fine-tuned.")
-    if any(isinstance(node, Aggregated) for node in graph.nodes):
-        raise InputError("A float model with a graph's edges cannot be fine-tuned. Give it spiking neurons.")
     if any(map(graph.gate, graph.nodes)):
         raise InputError("A mixture of experts cannot be fine-tuned.")
     if options.code == "delta":

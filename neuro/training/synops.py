@@ -186,6 +186,8 @@ class SynopCounter(TorchFunctionMode):
             self._through_weights(x, weight, y.numel(), slide)
             return
         a, b = _as_matrices(*args) if name == "einsum" else (*args[name == "addmm" :], *kwargs.values())[:2]
+        if a.is_sparse:  # a graph's edges, which `_over_edges` has counted
+            return
         if isinstance(a, nn.Parameter) or a.ndim == 2 < b.ndim:
             self._through_weights(b.mT, a, y.numel())
         elif b.ndim <= 2:

@@ -90,6 +90,12 @@ def gates():
     return neuro.convert(model, [frames], weight_bits=None), frames[:, :3]
 
 
+def graph():
+    features = zoo.vectors(2, 4, 3)
+    model = layers.GraphConvolution([[0, 1, 1], [1, 2, 3]], 4, 3, 5, neuron=layers.BinaryActivation())
+    return neuro.convert(model, [features]), features
+
+
 def small_circuit(neuron=None, source="in", rule=None):
     net = neuro.Network(dt=circuits.DT)
     net.input("in", 6, rate=150)
@@ -137,6 +143,7 @@ CASES = {
         hand_built.texts(),
     ),
     "two sequences": lambda: (hand_built.encoder_decoder(), hand_built.pairs()),
+    "graph": graph,
     "fixed point": fixed_point,
     "resumed": fixed_point,
     "random draws": lambda: small_circuit(circuits.Izhikevich(noise=1)),
