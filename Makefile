@@ -17,8 +17,8 @@ WITH_BENCHMARKS := $(VENV)/.benchmarks
 READY := $(VENV)/.installed
 # Without cached bytecode, each process that a test starts would compile torch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
-# Tests run in two processes, so each takes one thread.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+# Tests run in two processes, so each takes one thread. Huge pages spare their large arrays most page faults.
+PYTEST := OMP_NUM_THREADS=1 GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 # The libraries that tests compare with, without the packages that their data loaders need.
 PEERS := importRosbag==1.0.4 loguru==0.8.0 neurobench==2.3.0 nirtorch==2.6 norse==1.1.0 pbr==7.1.3 sinabs==3.1.3 \
 	snntorch==1.0.0 spikingjelly==2.0.0 tonic==1.7.0
