@@ -153,7 +153,7 @@ def assert_as_the_engine(learner, model, batch, steps):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.long] * (index > 2)) for index, name in enumerate(MODELS)]
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (index > 3)) for index, name in enumerate(MODELS)]
 )
 def test_a_spiking_models_s_is_the_engines(name):
     torch.manual_seed(0)
