@@ -51,11 +51,11 @@ class Compressor:
     ) -> None:
         """Load the network that was `kept` for an archive. Or else load the model, and convert it."""
         spec, settings = ModelSpec.of(experiment), experiment.settings
-        self.devices, self.is_saved = Devices.of(experiment), spec.kind == "network" or bool(kept)
+        self.devices = Devices.of(experiment)
         for name in (name for name, chip in self.devices.chips.items() if chip.analog):
             raise experiment.error("hardware", f"{name} is analog, and its noise would lose data. Remove it.")
         saved = kept or (spec.path("source") if spec.kind == "network" else None)
-        tokenizer = _tokenizer(spec, saved)
+        self.is_saved, tokenizer = saved is not None, _tokenizer(spec, saved)
         network = forms.read_pipeline(kept) if kept else _network(experiment, spec, announce)
         if not network.is_language_model:
             raise _refusal(spec)

@@ -220,7 +220,7 @@ class SynopCounter(TorchFunctionMode):
 
     def _over_edges(self, path: str, edges: Any, inputs: tuple[Tensor, ...]) -> None:
         """Count one operation for each edge that a value crosses."""
-        for x in () if self._paused else inputs:
+        for x in inputs:
             leaving = edges.ends[0, edges.weights != 0].bincount(minlength=edges.nodes)
             macs = x.numel() / edges.nodes * int(leaving.sum())
             self._work[path].append(((self._events(x).sum(dim=-1) * leaving).sum(), macs))
